@@ -160,6 +160,12 @@ struct Limits {
     /// The most leases
     #[arg(long, env = "STOOK_MAX_LEASES", value_name = "N", default_value_t = defaults().scheduler.max_leases)]
     max_leases: usize,
+    /// The most bundles in placed and waiting groups
+    #[arg(long, env = "STOOK_MAX_BUNDLES", value_name = "N", default_value_t = defaults().scheduler.max_bundles)]
+    max_bundles: usize,
+    /// The most memory for what groups and leases ask for, in MiB
+    #[arg(long, env = "STOOK_MAX_SPEC_MIB", value_name = "N", default_value_t = defaults().scheduler.max_spec_bytes >> 20)]
+    max_spec_mib: usize,
     /// The most watches and waits that may be open
     #[arg(long, env = "STOOK_MAX_WATCHERS", value_name = "N", default_value_t = defaults().max_watchers)]
     max_watchers: usize,
@@ -229,6 +235,8 @@ impl Args {
                 keep_lost_nodes_for: limits.keep_lost_nodes_for,
                 max_waiting_groups: limits.max_waiting_groups,
                 max_leases: limits.max_leases,
+                max_bundles: limits.max_bundles,
+                max_spec_bytes: limits.max_spec_mib.saturating_mul(1 << 20),
             },
             node_timeout: nodes.node_timeout,
             heartbeat_interval: nodes.heartbeat_interval,

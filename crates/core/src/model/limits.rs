@@ -1,6 +1,8 @@
 //! Fixed limits on input, set well above real use. `Settings` has those that an operator can change.
 
 pub const BUNDLES_PER_GROUP: u64 = 100_000;
+/// The footprint of one group's spec. With its seats, the group then fits the largest message.
+pub const GROUP_BYTES: usize = 48 << 20;
 pub const GPUS_PER_NODE: usize = 128;
 /// Bytes in any name, label key, label value, address or request id.
 pub const NAME_BYTES: usize = 512;

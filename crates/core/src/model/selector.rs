@@ -1,6 +1,6 @@
 //! Node labels, and Ray's selectors over them.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use itertools::Itertools;
 
@@ -18,8 +18,8 @@ pub struct Selector(Box<[(Name, Rule)]>);
 pub struct Rule {
     /// A negated rule also matches a node without the label.
     pub negated: bool,
-    /// Sorted.
-    pub values: Box<[Name]>,
+    /// Sorted. Shared, since explanations and caches copy selectors.
+    pub values: Arc<[Name]>,
 }
 
 fn parse_by_label<T>(
@@ -101,6 +101,16 @@ impl Rule {
     pub fn matches(&self, value: Option<&Name>) -> bool {
         value.is_some_and(|value| self.values.binary_search(value).is_ok()) != self.negated
     }
+
+    /// For a person: a long list is cut short.
+    fn brief(&self) -> String {
+        const SHOWN: usize = 8;
+        if self.values.len() <= 2 * SHOWN {
+            return self.to_string();
+        }
+        let (not, more) = (if self.negated { "!" } else { "" }, self.values.len() - SHOWN);
+        format!("{not}in({} and {more} more)", self.values[..SHOWN].iter().format(","))
+    }
 }
 
 impl fmt::Display for Rule {
@@ -113,9 +123,10 @@ impl fmt::Display for Rule {
     }
 }
 
+/// For a person, so it does not read back.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.iter().format_with(", ", |(key, rule), f| f(&format_args!("{key}={rule}"))))
+        write!(f, "{}", self.iter().format_with(", ", |(key, rule), f| f(&format_args!("{key}={}", rule.brief()))))
     }
 }
 

@@ -35,6 +35,10 @@ pub struct Settings {
     pub keep_lost_nodes_for: Duration,
     pub max_waiting_groups: usize,
     pub max_leases: usize,
+    /// In groups that are not removed.
+    pub max_bundles: usize,
+    /// The footprint of those groups' specs, and of leases.
+    pub max_spec_bytes: usize,
 }
 
 impl Default for Settings {
@@ -55,6 +59,8 @@ impl Default for Settings {
             keep_lost_nodes_for: Duration::from_hours(24),
             max_waiting_groups: 1_000_000,
             max_leases: 1_000_000,
+            max_bundles: 5_000_000,
+            max_spec_bytes: 512 << 20,
         }
     }
 }

@@ -10,12 +10,14 @@ use super::{
     labels::LabelIndex,
     node_set::BLOCK,
 };
-use crate::{Amount, Name, Node, Resource, Selector};
+use crate::{Amount, Footprint, Name, Node, Resource, Selector};
 
 /// Keeps work without GPU off GPU nodes, as it outweighs every other part of a key.
 const GPU_NODE_PENALTY: i64 = 1 << 62;
 const MOST_LABEL_INDEXES: usize = 64;
 const MOST_SELECTIONS: usize = 4096;
+/// The cache keeps selectors after their groups are gone.
+const MOST_SELECTOR_BYTES: usize = 16 << 20;
 
 /// The nodes that have one resource.
 #[derive(Debug, Clone, Default)]
@@ -47,6 +49,7 @@ pub struct Fleet {
     label_counts: HashMap<Name, u32>,
     labels: HashMap<Name, Arc<LabelIndex>>,
     selections: HashMap<Selector, NodeSet>,
+    selector_bytes: usize,
 }
 
 impl Fleet {
@@ -221,9 +224,10 @@ impl Fleet {
         }
         let mut selection = self.known.clone();
         selector.iter().for_each(|(key, rule)| self.label(key).narrow(&mut selection, rule));
-        if self.selections.len() == MOST_SELECTIONS {
+        if self.selections.len() == MOST_SELECTIONS || self.selector_bytes > MOST_SELECTOR_BYTES {
             self.selections.clear();
         }
+        self.selector_bytes = selector.footprint() + if self.selections.is_empty() { 0 } else { self.selector_bytes };
         scope.intersection(self.selections.entry(selector.clone()).or_insert(selection))
     }
 }

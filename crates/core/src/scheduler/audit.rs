@@ -8,7 +8,10 @@ use super::Scheduler;
 use crate::{
     GroupState, Resource, Total,
     placement::{Room, Slot, WHOLE, share_of},
-    state::queue::Block,
+    state::{
+        intake::{Burden, Intake},
+        queue::Block,
+    },
 };
 
 macro_rules! ensure {
@@ -24,6 +27,7 @@ impl Scheduler {
     pub fn audit(&mut self) -> Result<(), String> {
         self.world.fleet.known().iter().try_for_each(|slot| self.audit_node(slot))?;
         self.audit_groups()?;
+        self.audit_intake()?;
         for (head, class) in self.queue.heads_after(None).collect_vec() {
             let (group, class) = (self.groups.group(head.group).clone(), self.queue.class(class));
             if class.block != Block::Undecided {
@@ -59,6 +63,15 @@ impl Scheduler {
         ensure!(offer.is_some() == self.world.now.open().contains(slot), "{name} is wrongly open or closed");
         let shown = self.holds.on(slot).filter(|(hold, _)| hold.applied).map(|(_, held)| held.spare.clone());
         ensure!(*self.world.now.room(slot) == shown.or(offer).unwrap_or_default(), "the board is stale for {name}");
+        Ok(())
+    }
+
+    fn audit_intake(&self) -> Result<(), String> {
+        let mut intake = Intake::default();
+        self.groups.after(None).for_each(|group| intake.replace(None, group));
+        let leases = self.world.fleet.known().iter().flat_map(|slot| self.ledger.account(slot).leases.values());
+        leases.for_each(|lease| intake.add(&lease.namespace, Burden::of_lease(lease)));
+        ensure!(intake == self.intake, "the intake is {:?}, and should be {intake:?}", self.intake);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use super::Scheduler;
 use crate::{
     EventKind, Group, GroupId, GroupSpec, GroupState, Name, Refusal, RemovalCause, RevocationCause,
     placement::NodeSet,
-    state::{queue::Block, timers::Timer},
+    state::{intake::Burden, queue::Block, timers::Timer},
 };
 
 impl Scheduler {
@@ -19,13 +19,14 @@ impl Scheduler {
             return Err(Refusal::NameTaken(twin.name()));
         }
         let group = self.next_group(spec, request_id)?;
+        self.intake.allow(&self.settings, &group.spec.namespace, Burden::of_group(&group))?;
         let id = group.id;
         let placed = match self.place_at_once(&group) {
             Some(placed) => placed,
-            None if self.queue.len() >= self.settings.max_waiting_groups => {
-                return Err(Refusal::LimitReached { what: "waiting groups", limit: self.settings.max_waiting_groups });
+            None => {
+                self.intake.allow(&self.settings, &group.spec.namespace, Burden::WAITING)?;
+                self.store(group)
             }
-            None => self.store(group),
         };
         self.counters.group = id.0;
         self.settle();

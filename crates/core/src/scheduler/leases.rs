@@ -10,7 +10,7 @@ use crate::{
     Change, Devices, Group, GroupId, Key, Lease, LeaseId, LeaseRequest, LeaseView, LeasedBundle, Name, Record, Refusal,
     Resources, Revocation, RevocationCause,
     placement::{Room, Slot},
-    state::{holds::Asker, ledger::Holding, queue::Ticket, timers::Timer},
+    state::{holds::Asker, intake::Burden, ledger::Holding, queue::Ticket, timers::Timer},
 };
 
 /// Finds leases, which the ledger keeps by node.
@@ -29,17 +29,15 @@ impl Scheduler {
             let same = self.lease(*id).is_some_and(|view| grants(&view.lease, &request));
             return if same { self.renew_lease(*id) } else { Err(Refusal::RequestIdReused(request.request_id)) };
         }
-        if self.leases.nodes.len() >= self.settings.max_leases {
-            return Err(Refusal::LimitReached { what: "leases", limit: self.settings.max_leases });
-        }
         let slot = self.slot_of(&request.node)?;
         let (resources, gpus, bundle) = match group {
             Some(group) => self.room_in_group(&group, slot, &request)?,
             None => (request.resources.clone(), self.unreserved_room(slot, &request.resources)?, None),
         };
-        self.counters.lease += 1;
-        let (id, LeaseRequest { request_id, node, .. }) = (LeaseId(self.counters.lease), request);
+        let (id, LeaseRequest { request_id, node, .. }) = (LeaseId(self.counters.lease + 1), request);
         let lease = Arc::new(Lease { id, request_id, namespace, node, resources, gpus, bundle, revocation: None });
+        self.intake.allow(&self.settings, &lease.namespace, Burden::of_lease(&lease))?;
+        self.counters.lease = id.0;
         self.save(Record::Lease(lease.clone()));
         self.index_lease(slot, lease);
         self.settle();
@@ -132,6 +130,7 @@ impl Scheduler {
 
     pub(super) fn index_lease(&mut self, slot: Slot, lease: Arc<Lease>) {
         self.leases.nodes.insert(lease.id, slot);
+        self.intake.add(&lease.namespace, Burden::of_lease(&lease));
         if !lease.request_id.is_empty() {
             self.leases.requests.insert((lease.namespace.clone(), lease.request_id.clone()), lease.id);
         }
@@ -151,6 +150,7 @@ impl Scheduler {
             return;
         };
         self.effects.changes.push(Change::Delete(Key::Lease(id)));
+        self.intake.subtract(&lease.namespace, Burden::of_lease(&lease));
         self.leases.requests.remove(&(lease.namespace.clone(), lease.request_id.clone()));
         self.timers.set(Timer::LeaseExpiry(id), None);
         if let Some(LeasedBundle { group, .. }) = lease.bundle

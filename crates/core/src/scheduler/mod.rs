@@ -32,8 +32,8 @@ use crate::{
     Time,
     placement::{NodeSet, Recent, World},
     state::{
-        census::Census, holds::Holds, ledger::Ledger, namespaces::Namespaces, queue::Queue, registry::Registry,
-        searches::Searches, timers::Timers, wake::Wake,
+        census::Census, holds::Holds, intake::Intake, ledger::Ledger, namespaces::Namespaces, queue::Queue,
+        registry::Registry, searches::Searches, timers::Timers, wake::Wake,
     },
 };
 
@@ -47,6 +47,7 @@ pub struct Scheduler {
     world: World,
     ledger: Ledger,
     groups: Registry,
+    intake: Intake,
     queue: Queue,
     wake: Wake,
     holds: Holds,
@@ -84,6 +85,7 @@ impl Scheduler {
             stored_counters: Counters::default(),
             ledger: Ledger::default(),
             groups: Registry::default(),
+            intake: Intake::default(),
             queue: Queue::default(),
             wake: Wake::default(),
             holds: Holds::default(),

@@ -95,6 +95,7 @@ impl Scheduler {
         let (id, spec) = (group.id, &group.spec);
         let before = self.groups.put(group.clone(), self.now);
         let wait = before.as_ref().filter(|before| before.state.is_waiting()).and_then(|before| self.dequeue(before));
+        self.intake.replace(before.as_deref(), &group);
         self.count_against_quota(before.as_deref(), &group);
         if group.state.is_waiting() {
             self.enqueue(&group, wait);

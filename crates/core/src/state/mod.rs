@@ -2,6 +2,7 @@
 
 pub mod census;
 pub mod holds;
+pub mod intake;
 pub mod ledger;
 pub mod namespaces;
 pub mod queue;

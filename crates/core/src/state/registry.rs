@@ -13,10 +13,10 @@ use std::{
 use hashbrown::HashMap;
 
 use super::queue::ClassId;
-use crate::{Group, GroupId, GroupState, LeaseId, Name, Settings, Time, Verdict};
+use crate::{Footprint, Group, GroupId, GroupState, LeaseId, Name, Settings, Time, Verdict};
 
-/// Removed groups keep their specs, so large ones are dropped sooner: each this many shapes count as one group more.
-const SHAPES_PER_KEPT_GROUP: usize = 16;
+/// Removed groups keep their specs, so large ones are dropped sooner: each this many bytes count as one group more.
+const BYTES_PER_KEPT_GROUP: usize = 4096;
 
 /// A group, and what the scheduler knows of it that is not stored.
 #[derive(Debug)]
@@ -108,7 +108,7 @@ impl Occupants {
 }
 
 fn weight(group: &Group) -> usize {
-    1 + group.spec.bundles.runs().len() / SHAPES_PER_KEPT_GROUP
+    1 + group.spec.footprint() / BYTES_PER_KEPT_GROUP
 }
 
 impl Registry {

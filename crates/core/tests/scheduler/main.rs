@@ -3,6 +3,7 @@
 mod autoscaler;
 mod explanations;
 mod leases;
+mod limits;
 mod lookahead;
 mod nodes;
 mod oracle;
