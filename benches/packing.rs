@@ -16,7 +16,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde::{Deserialize, de::DeserializeOwned};
 use stook_core::{
-    Amount, Bundles, GroupSpec, Labels, Name, NodeReport, ONE, Policy, Resource, Resources, Scheduler, Selector,
+    Amount, Bundles, GroupSpec, Labels, NodeReport, ONE, Origin, Policy, Resource, Resources, Scheduler, Selector,
     Settings, Shape, Strategy, Time,
 };
 use stook_sim::{Action, ReplayedGroup, Step};
@@ -173,7 +173,7 @@ fn handed_out(trace: &Trace, shapes: &[Shape], policy: Policy, random: &mut Rng)
     [100, 130].map(|percent| {
         while asked * 100 < trace.gpu * percent {
             let spec = now_or_never(pods.next().expect("resampling does not end"));
-            let group = scheduler.create_group(spec, Name::new()).expect("no limit is near");
+            let group = scheduler.create_group(spec, Origin::default()).expect("no limit is near");
             scheduler.take_effects();
             asked += gpu_of(&group.spec);
             given += group.placed_at.map_or(0, |_| gpu_of(&group.spec));
@@ -271,7 +271,7 @@ fn cycles(mut scheduler: Scheduler, specs: &[Arc<GroupSpec>], gpu: i64) -> [f64;
     let (mut random, mut placed, mut reserved, mut times) = (Rng::with_seed(0), VecDeque::new(), 0, Vec::new());
     while times.len() < CYCLES {
         let (spec, start) = (specs[random.usize(..specs.len())].clone(), Instant::now());
-        let group = scheduler.create_group(spec, Name::new()).expect("no limit is near");
+        let group = scheduler.create_group(spec, Origin::default()).expect("no limit is near");
         if group.placed_at.is_some() {
             reserved += gpu_of(&group.spec);
             placed.push_back(group);

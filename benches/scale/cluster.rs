@@ -79,7 +79,7 @@ impl Cluster {
     }
 
     pub fn create(&mut self, spec: &Arc<GroupSpec>) -> Arc<Group> {
-        let group = self.scheduler.create_group(spec.clone(), Name::new()).unwrap();
+        let group = self.scheduler.create_group(spec.clone(), Origin::default()).unwrap();
         self.scheduler.take_effects();
         group
     }

@@ -157,7 +157,7 @@ impl Planner<'_> {
             let host = Arc::new(Host { name: format!(" {number:07}").into(), address: Name::new() });
             let gpus = vec![Gpu::default(); (batch.resources.gpu().0 / ONE) as usize].into();
             let (node_type, resources, labels) =
-                (batch.node_type.clone(), batch.resources.clone(), batch.labels.clone());
+                (batch.node_type.clone(), batch.resources.clone(), batch.labels.clone().on_node(host.name.clone()));
             let slot = self.world.put_node(Arc::new(Node {
                 id: NodeId(0),
                 host,

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, slice, sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
 use stook_core::{
-    Change, EventKind, Explanation, Group, GroupId, GroupSpec, GroupState, Invalid, Name, NodeReport, Record, Refusal,
-    Scheduler, Settings, Time, nearest,
+    Change, EventKind, Explanation, Group, GroupId, GroupSpec, GroupState, Invalid, Name, NodeReport, Origin, Record,
+    Refusal, Scheduler, Settings, Time, nearest,
 };
 
 use crate::{Action, Step, offline, timeline::Timeline};
@@ -123,7 +123,7 @@ impl Replay {
     }
 
     fn create(&mut self, spec: &Arc<GroupSpec>, duration: Option<Duration>) -> Result<(), Invalid> {
-        let group = self.scheduler.create_group(spec.clone(), Name::new()).map_err(refused)?;
+        let group = self.scheduler.create_group(spec.clone(), Origin::default()).map_err(refused)?;
         let namesakes = self.named.entry(spec.name.clone()).or_default();
         namesakes.retain(|position| self.groups[*position].group.spec.namespace != spec.namespace);
         namesakes.push(self.groups.len());

@@ -42,6 +42,7 @@ fn placements(ids: std::ops::Range<u64>, size: u32, kept: u64) -> Batch {
         let group = Group {
             id: GroupId(id),
             spec: Arc::new(GroupSpec { name: format!("job-{id}").into(), ..GroupSpec::new(bundles.clone()) }),
+            owner: "ci".into(),
             request_id: format!("{:032x}", fastrand::u128(..)).into(),
             priority: 0,
             state: GroupState::Created,

@@ -81,7 +81,7 @@ fn report(node: &v1::Node) -> v1::NodeReport {
         r#type: node.r#type.clone(),
         address: node.address.clone(),
         resources: present().map(|usage| (usage.resource.clone(), usage.total.clone())).collect(),
-        labels: node.labels.clone(),
+        labels: node.labels.clone().into_iter().filter(|(key, _)| *key != stook_core::NODE_LABEL).collect(),
         used: present().filter_map(outside).collect(),
         busy_gpus: healthy.positions(is_taken).map(|position| position as u32).collect(),
         gpus: Vec::new(),

@@ -59,7 +59,7 @@ impl Cluster {
             r#type: node.node_type.to_string(),
             address: node.address.to_string(),
             resources: show::amounts(node.resources.iter()),
-            labels: node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+            labels: node.labels.given().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
             used: show::amounts(node.used.iter()),
             busy_gpus: node.busy_gpus,
             gpus: Vec::new(),

@@ -23,14 +23,15 @@ pub(super) fn group_spec(value: &Value) -> Result<v1::GroupSpec, Invalid> {
     #[rustfmt::skip]
     let [
         name, namespace, bundles, strategy, priority, preemptible, within, prefer_within, across, on_node_loss,
-        timeout, max_runtime, keep_alive,
+        timeout, max_runtime, keep_alive, labels,
     ] = value.fields([
         "name", "namespace", "bundles", "strategy", "priority", "preemptible", "within", "prefer_within", "across",
-        "on_node_loss", "timeout", "max_runtime", "keep_alive",
+        "on_node_loss", "timeout", "max_runtime", "keep_alive", "labels",
     ])?;
     Ok(v1::GroupSpec {
         name: name.or_default(Value::string)?,
         namespace: namespace.or_default(Value::string)?,
+        labels: labels.or_default(Value::pairs)?,
         bundles: bundles.required(|bundles| bundles.list(bundle))?,
         strategy: strategy.or_default(|strategy| flags::strategy(strategy.text()?))?.into(),
         priority: priority.or_default(|priority| priority.integer(i32::MIN, i32::MAX))?,

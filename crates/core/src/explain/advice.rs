@@ -27,7 +27,12 @@ pub struct Extra {
 
 impl From<&NodeBatch> for Extra {
     fn from(batch: &NodeBatch) -> Self {
-        Self { name: batch.node_type.clone(), room: batch.room(), labels: batch.labels.clone(), count: batch.count }
+        Self {
+            name: batch.node_type.clone(),
+            room: batch.room(),
+            labels: batch.labels.on_new_node(),
+            count: batch.count,
+        }
     }
 }
 
@@ -56,7 +61,7 @@ pub fn advise(world: &mut World, when: When, demand: &Demand, run: u32, resource
 fn larger_nodes(placer: &mut Placer<'_>, demand: &Demand, run: u32) -> Option<Reason> {
     let scope = placer.permitted(demand, &placer.board.open().clone());
     let neighbour = placer.fleet.select(&demand.shape(run).selector, &scope);
-    let labels = placer.fleet.node(neighbour.iter().min_by_key(|slot| placer.fleet.rank(*slot))?).labels.clone();
+    let labels = placer.fleet.node(neighbour.iter().min_by_key(|slot| placer.fleet.rank(*slot))?).labels.on_new_node();
     let mut resources: Resources = match demand.layout.strategy {
         Strategy::StrictPack => demand.totals().into_iter().map(|(r, asked)| (r, asked.clamped())).collect(),
         _ => demand.shape(run).resources.clone(),
@@ -149,7 +154,7 @@ fn templates(world: &mut World, demand: &Demand, run: u32) -> Vec<Extra> {
     let extras = nodes.map(|node| Extra {
         name: if by_name || node.node_type == DEFAULT_NODE_TYPE { node.name() } else { &node.node_type }.clone(),
         room: Room::of(node),
-        labels: node.labels.clone(),
+        labels: node.labels.on_new_node(),
         count: 0,
     });
     extras.collect()

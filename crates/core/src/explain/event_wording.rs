@@ -4,11 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
-use super::{
-    NAMES_LISTED,
-    wording::{counted, listed},
-};
-use crate::{Decision, Event, EventKind, Few, LossCause, Method, RemovalCause, RevocationCause, Tally};
+use super::{NAMES_LISTED, wording::listed};
+use crate::{Decision, Event, EventKind, Few, LossCause, Method, RemovalCause, RevocationCause, Tally, counted};
 
 /// Follows "removed: ".
 impl Display for RemovalCause {

@@ -4,13 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
-use crate::{Amount, Explanation, Extent, Few, Layout, ONE, Reason, Resource, Selector, Span, Unavailable, Verdict};
-
-/// A number with its noun, as in `1 node` and `2 nodes`.
-pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+use crate::{
+    Amount, Explanation, Extent, Few, Layout, ONE, Reason, Resource, Selector, Span, Unavailable, Verdict, counted,
+};
 
 fn agreeing(count: impl Into<u64>, one: &'static str, many: &'static str) -> &'static str {
     if count.into() == 1 { one } else { many }

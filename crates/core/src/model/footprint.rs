@@ -1,6 +1,6 @@
 //! Roughly how many bytes of memory a value keeps, which is what limits and retention go by.
 
-use crate::{Bundles, GroupSpec, Layout, Lease, Name, Resource, Resources, Selector, Shape};
+use crate::{Bundles, GroupSpec, Labels, Layout, Lease, Name, Resource, Resources, Selector, Shape};
 
 /// The counts of a shared allocation, and what the allocator adds to it.
 const ALLOCATION: usize = 32;
@@ -29,6 +29,12 @@ impl Footprint for Selector {
     }
 }
 
+impl Footprint for Labels {
+    fn footprint(&self) -> usize {
+        self.iter().map(|(key, value)| key.footprint() + value.footprint()).sum()
+    }
+}
+
 impl Footprint for Shape {
     fn footprint(&self) -> usize {
         ALLOCATION + self.resources.footprint() + self.selector.footprint()
@@ -49,7 +55,7 @@ impl Footprint for Layout {
 
 impl Footprint for GroupSpec {
     fn footprint(&self) -> usize {
-        let names = self.name.footprint() + self.namespace.footprint();
+        let names = self.name.footprint() + self.namespace.footprint() + self.labels.footprint();
         size_of::<Self>() + names + self.bundles.footprint() + self.layout.footprint()
     }
 }

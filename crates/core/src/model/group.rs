@@ -1,43 +1,14 @@
 //! A group as it is stored and shown.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::sync::Arc;
 
-use crate::{DEFAULT_NAMESPACE, Devices, GroupSpec, Name, Shape, Time};
+use crate::{Devices, GroupId, GroupName, GroupSpec, Name, Shape, Time};
 
-/// Rises with each group, so it is also the order of arrival. Shown as `pg-17`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GroupId(pub u64);
-
-impl fmt::Display for GroupId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pg-{}", self.0)
-    }
-}
-
-impl FromStr for GroupId {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        text.strip_prefix("pg-").and_then(|number| number.parse().ok()).map(Self).ok_or(())
-    }
-}
-
-/// What a message needs to mention a group.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GroupName {
-    pub id: GroupId,
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl fmt::Display for GroupName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name.as_str() {
-            "" => self.id.fmt(f),
-            name if self.namespace == DEFAULT_NAMESPACE => f.write_str(name),
-            name => write!(f, "{}/{name}", self.namespace),
-        }
-    }
+/// Who asks for a group, and in which request.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub owner: Name,
+    pub request_id: Name,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,6 +66,8 @@ pub struct Notice {
 pub struct Group {
     pub id: GroupId,
     pub spec: Arc<GroupSpec>,
+    /// The credential or Unix user that created it. Empty if unknown.
+    pub owner: Name,
     /// Empty if the caller gave none.
     pub request_id: Name,
     pub priority: i32,

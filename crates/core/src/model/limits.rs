@@ -8,6 +8,7 @@ pub const GPUS_PER_NODE: usize = 128;
 pub const NAME_BYTES: usize = 512;
 pub const RESOURCES_PER_LIST: usize = 256;
 pub const LABELS_PER_NODE: usize = 1024;
+pub const LABELS_PER_GROUP: usize = 64;
 pub const RULES_PER_SELECTOR: usize = 64;
 pub const VALUES_PER_RULE: usize = 10_000;
 pub const TOPOLOGY_LEVELS: usize = 8;

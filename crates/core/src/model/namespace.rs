@@ -1,12 +1,36 @@
-//! The limits of a namespace.
+//! The limits of a namespace, and changes to them.
 
-use crate::{Invalid, Name, Resource, Total, model::resources::parse_list};
+use crate::{Invalid, Name, Resource, Total, limits, model::resources::parse_list};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
     pub name: Name,
     pub quota: Quota,
     pub max_priority: Option<i32>,
+}
+
+impl Namespace {
+    /// Without limits.
+    pub fn new(name: Name) -> Self {
+        Self { name, quota: Quota::default(), max_priority: None }
+    }
+
+    /// With what `update` names changed, and the rest as it is.
+    pub fn updated(self, update: NamespaceUpdate) -> Result<Self, Invalid> {
+        let NamespaceUpdate { quota, max_priority } = update;
+        Ok(Self {
+            name: self.name,
+            quota: self.quota.updated(quota).map_err(|invalid| invalid.under("quota"))?,
+            max_priority: max_priority.unwrap_or(self.max_priority),
+        })
+    }
+}
+
+/// The default changes nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NamespaceUpdate {
+    pub quota: QuotaUpdate,
+    pub max_priority: Option<Option<i32>>,
 }
 
 /// The most that may be reserved of some resources. Zero allows none; a resource that is left out has no limit.
@@ -16,5 +40,37 @@ pub struct Quota(pub Vec<(Resource, Total)>);
 impl Quota {
     pub fn parse(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self, Invalid> {
         parse_list(pairs, Total::parse).map(|list| Self(list.into_vec()))
+    }
+
+    fn updated(mut self, QuotaUpdate { clear, amounts }: QuotaUpdate) -> Result<Self, Invalid> {
+        self.0.retain(|(resource, _)| !clear && amounts.iter().all(|(named, _)| named != resource));
+        self.0.extend(amounts.into_iter().filter_map(|(resource, amount)| Some((resource, amount?))));
+        self.0.sort_by(|a, b| a.0.cmp(&b.0));
+        if self.0.len() > limits::RESOURCES_PER_LIST {
+            return Err(Invalid::new(format!("the resources pass the limit of {}", limits::RESOURCES_PER_LIST)));
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct QuotaUpdate {
+    /// Whether the resources that `amounts` does not name are dropped.
+    pub clear: bool,
+    /// `None` drops the resource.
+    pub amounts: Vec<(Resource, Option<Total>)>,
+}
+
+impl QuotaUpdate {
+    /// Each amount may be `none`.
+    pub fn parse(
+        clear: bool,
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self, Invalid> {
+        let amounts = parse_list(pairs, |text, resource| match text.trim().eq_ignore_ascii_case("none") {
+            true => Ok(None),
+            false => Total::parse(text, resource).map(Some),
+        });
+        Ok(Self { clear, amounts: amounts?.into_vec() })
     }
 }

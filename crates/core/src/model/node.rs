@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Amount, Devices, Host, Invalid, Labels, Name, ONE, Resource, Resources, Time, limits};
+use crate::{Amount, Devices, Host, Invalid, Labels, NODE_LABEL, Name, ONE, Resource, Resources, Time, limits};
 
 pub const DEFAULT_NODE_TYPE: Name = arcstr::literal!("node");
 
@@ -43,6 +43,10 @@ impl NodeReport {
     pub fn validate(&self) -> Result<(), Invalid> {
         let refuse = |field: &str, problem: String| Err(Invalid::new(problem).under(field));
         let (gpus, count, limit) = (self.resources.gpu(), self.gpu_count(), limits::GPUS_PER_NODE);
+        if let Some(other) = self.labels.get(&NODE_LABEL).filter(|value| **value != self.name) {
+            let problem = format!("stook sets this label to the node's name, not to `{other}`; leave it out");
+            return refuse(&format!("labels.{NODE_LABEL}"), problem);
+        }
         if gpus.0 % ONE != 0 {
             return refuse("resources.GPU", format!("`{gpus}` must be a whole number of devices"));
         }
@@ -97,6 +101,7 @@ pub struct Node {
     pub node_type: Name,
     /// GPU counts the healthy devices.
     pub resources: Resources,
+    /// With `NODE_LABEL`.
     pub labels: Labels,
     /// By device number.
     pub gpus: Box<[Gpu]>,

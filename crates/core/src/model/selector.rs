@@ -1,10 +1,13 @@
-//! Node labels, and Ray's selectors over them.
+//! Labels of nodes and groups, and Ray's selectors over them.
 
 use std::{fmt, sync::Arc};
 
 use itertools::Itertools;
 
 use crate::{Invalid, Name, checked_name, checked_text, excerpt, limits};
+
+/// The label that every node has, with its name.
+pub const NODE_LABEL: Name = arcstr::literal!("stook/node");
 
 /// Sorted by key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,8 +54,33 @@ impl Labels {
         self.0.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|position| &self.0[position].1)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, &Name)> {
         self.0.iter().map(|(key, value)| (key, value))
+    }
+
+    /// All but `NODE_LABEL`.
+    pub fn given(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.iter().filter(|(key, _)| **key != NODE_LABEL)
+    }
+
+    /// These labels on the node of this name.
+    #[must_use]
+    pub fn on_node(self, name: Name) -> Self {
+        let mut labels = self.0.into_vec();
+        match labels.binary_search_by(|(key, _)| key.cmp(&NODE_LABEL)) {
+            Ok(position) => labels[position].1 = name,
+            Err(position) => {
+                labels.reserve_exact(1);
+                labels.insert(position, (NODE_LABEL, name));
+            }
+        }
+        Self(labels.into())
+    }
+
+    /// These labels on a node that does not exist yet. No selector can name it, as no value is a space.
+    #[must_use]
+    pub(crate) fn on_new_node(&self) -> Self {
+        self.clone().on_node(arcstr::literal!(" "))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Amount, Invalid, Name, Resources, Selector, limits};
+use crate::{Amount, Invalid, Labels, Name, Resources, Selector, check_group_name, limits};
 
 pub const DEFAULT_NAMESPACE: Name = arcstr::literal!("default");
 
@@ -134,6 +134,8 @@ pub struct GroupSpec {
     /// Empty if the group has none.
     pub name: Name,
     pub namespace: Name,
+    /// For people to select groups by. Placement ignores them.
+    pub labels: Labels,
     pub bundles: Bundles,
     pub layout: Layout,
     /// As first asked for. `Group::priority` is the one in force.
@@ -151,6 +153,7 @@ impl GroupSpec {
         Self {
             name: Name::new(),
             namespace: DEFAULT_NAMESPACE,
+            labels: Labels::default(),
             bundles,
             layout: Layout::default(),
             priority: 0,
@@ -166,6 +169,11 @@ impl GroupSpec {
     pub fn validate(&self) -> Result<(), Invalid> {
         let refuse = |field: &str, problem: String| Err(Invalid::new(problem).under(field));
         let Layout { strategy, across, prefer_within, .. } = &self.layout;
+        check_group_name(&self.name).map_err(|invalid| invalid.under("name"))?;
+        if self.labels.iter().len() > limits::LABELS_PER_GROUP {
+            let (labels, limit) = (self.labels.iter().len(), limits::LABELS_PER_GROUP);
+            return refuse("labels", format!("{labels} labels pass the limit of {limit} on a group"));
+        }
         if self.bundles.is_empty() {
             return refuse("bundles", "a group needs at least one bundle".into());
         }

@@ -167,7 +167,10 @@ fn useless(items: &[Item], selections: &[NodeSet], sites: &[Site<'_>]) -> NodeSe
 
 /// Numbers the sites from 0 by their value of `label`, or each for itself.
 fn number(sites: &[Site<'_>], label: Option<&Name>) -> Vec<u32> {
-    let Some(label) = label else { return (0..sites.len() as u32).collect() };
+    // Imagined nodes share one value of `NODE_LABEL`.
+    let Some(label) = label.filter(|label| **label != crate::NODE_LABEL) else {
+        return (0..sites.len() as u32).collect();
+    };
     let mut numbers = HashMap::new();
     let number = |site: &Site<'_>| {
         let next = numbers.len() as u32;

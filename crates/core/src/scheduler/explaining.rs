@@ -23,7 +23,7 @@ impl Scheduler {
     ///
     /// It may start searches. Once they have finished, asking again gives a firmer answer.
     pub fn plan(&mut self, spec: &GroupSpec) -> Result<Plan, Refusal> {
-        let group = self.next_group(Arc::new(spec.clone()), Name::new())?;
+        let group = self.next_group(Arc::new(spec.clone()), crate::Origin::default())?;
         let demand = Arc::new(self.demand_of(&group));
         Ok(match self.find_way(&group, &demand) {
             Ok(way) => {

@@ -4,21 +4,26 @@ use std::sync::Arc;
 
 use super::Scheduler;
 use crate::{
-    EventKind, Group, GroupId, GroupSpec, GroupState, Name, Refusal, RemovalCause, RevocationCause,
+    DEFAULT_NAMESPACE, EventKind, Group, GroupId, GroupRef, GroupSpec, GroupState, Origin, Refusal, RemovalCause,
+    RevocationCause,
     placement::NodeSet,
     state::{intake::Burden, queue::Block, timers::Timer},
 };
 
 impl Scheduler {
     /// Queues the group, and places it if it can. A repeated `request_id` returns the group that it first made.
-    pub fn create_group(&mut self, spec: Arc<GroupSpec>, request_id: Name) -> Result<Arc<Group>, Refusal> {
-        if let Some(group) = self.groups.requested(&spec.namespace, &request_id) {
-            return if group.spec == spec { Ok(group.clone()) } else { Err(Refusal::RequestIdReused(request_id)) };
+    pub fn create_group(&mut self, spec: Arc<GroupSpec>, origin: Origin) -> Result<Arc<Group>, Refusal> {
+        if let Some(group) = self.groups.requested(&spec.namespace, &origin.request_id) {
+            return if group.spec == spec {
+                Ok(group.clone())
+            } else {
+                Err(Refusal::RequestIdReused(origin.request_id))
+            };
         }
         if let Some(twin) = self.groups.named(&spec.namespace, &spec.name).filter(|twin| !twin.state.is_removed()) {
             return Err(Refusal::NameTaken(twin.name()));
         }
-        let group = self.next_group(spec, request_id)?;
+        let group = self.next_group(spec, origin)?;
         self.intake.allow(&self.settings, &group.spec.namespace, Burden::of_group(&group))?;
         let id = group.id;
         let placed = match self.place_at_once(&group) {
@@ -40,13 +45,14 @@ impl Scheduler {
     }
 
     /// The group that a create would make.
-    pub(super) fn next_group(&self, spec: Arc<GroupSpec>, request_id: Name) -> Result<Group, Refusal> {
+    pub(super) fn next_group(&self, spec: Arc<GroupSpec>, origin: Origin) -> Result<Group, Refusal> {
         self.namespaces.allow_priority(&spec.namespace, spec.priority)?;
         Ok(Group {
             id: GroupId(self.counters.group + 1),
             priority: spec.priority,
             spec,
-            request_id,
+            owner: origin.owner,
+            request_id: origin.request_id,
             state: GroupState::Pending,
             seats: Arc::default(),
             created_at: self.now,
@@ -102,9 +108,14 @@ impl Scheduler {
         (1..=self.counters.group).contains(&id.0)
     }
 
-    /// The group of this name that is not removed, or else the one removed last, or else the one with this id.
-    pub fn find_group(&self, namespace: &str, name: &str) -> Option<&Arc<Group>> {
-        self.groups.named(&namespace.into(), &name.into()).or_else(|| self.group(name.parse().ok()?))
+    /// A name means the group that is not removed, or else the one removed last.
+    pub fn find_group(&self, reference: &GroupRef) -> Option<&Arc<Group>> {
+        match reference {
+            GroupRef::Id(id) => self.group(*id),
+            GroupRef::Name { namespace, name } => {
+                self.groups.named(namespace.as_ref().unwrap_or(&DEFAULT_NAMESPACE), name)
+            }
+        }
     }
 
     /// In order of id, removed ones too.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Scheduler;
 use crate::{
-    Change, EventKind, Key, Name, Namespace, NamespaceView, Record, Refusal, Total, limits, placement::NodeSet,
-    state::queue::Block,
+    Change, EventKind, Key, Name, Namespace, NamespaceView, Record, Refusal, Resource, Total, limits, nearest,
+    placement::NodeSet, state::queue::Block,
 };
 
 impl Scheduler {
@@ -28,6 +28,21 @@ impl Scheduler {
             self.effects.changes.push(Change::Delete(Key::Namespace(name.clone())));
             self.after_new_limits(&name);
         }
+    }
+
+    /// The namespace's limits, which are none unless they were set.
+    pub fn namespace(&self, name: &Name) -> Namespace {
+        self.namespaces.0.get(name).map_or_else(|| Namespace::new(name.clone()), |view| (*view.namespace).clone())
+    }
+
+    /// For a custom resource that no node has, the known one that it most resembles.
+    pub fn resource_meant_by(&self, resource: &Resource) -> Option<Name> {
+        let fleet = &self.world.fleet;
+        if !matches!(resource, Resource::Custom(_)) || fleet.stock(resource).is_some() {
+            return None;
+        }
+        let usual = [Resource::Cpu, Resource::Gpu, Resource::Memory];
+        nearest(resource.name(), fleet.resources().chain(&usual).map(Resource::name)).map(Name::from)
     }
 
     pub fn namespaces(&self) -> Vec<NamespaceView> {

@@ -36,7 +36,10 @@ impl Scheduler {
         }
         let (gpus, numbers) = number_gpus(before.as_ref().map_or(&[], |node| &node.gpus), &report);
         let busy: Devices = report.busy_gpus.iter().map(|position| numbers[*position as usize]).collect();
-        let host = Host { name: report.name, address: report.address };
+        // The known name, so that the node, its label and the indexes share one copy.
+        let name = before.as_ref().map_or(report.name, |node| node.name().clone());
+        let labels = report.labels.on_node(name.clone());
+        let host = Host { name, address: report.address };
         let drain = before.as_ref().and_then(|node| node.drain);
         let evicted_by_drain = drain.and_then(|drain| drain.deadline).is_some_and(|deadline| deadline <= self.now);
         let mut node = Node {
@@ -48,7 +51,7 @@ impl Scheduler {
                 .unwrap_or_else(|| Arc::new(host)),
             node_type: report.node_type,
             resources: report.resources,
-            labels: report.labels,
+            labels,
             gpus,
             drain,
             loss: before.as_ref().and_then(|node| node.loss).filter(|_| evicted_by_drain),

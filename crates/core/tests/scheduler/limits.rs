@@ -9,7 +9,7 @@ use crate::rig::*;
 
 fn create(rig: &mut Rig, namespace: &str, text: &str) -> Result<GroupId, String> {
     let spec = Arc::new(GroupSpec { namespace: namespace.into(), ..group("", text) });
-    rig.step(|s| s.create_group(spec, Name::new())).map(|group| group.id).map_err(|refusal| refusal.to_string())
+    rig.step(|s| s.create_group(spec, Origin::default())).map(|group| group.id).map_err(|refusal| refusal.to_string())
 }
 
 /// How many such groups are taken, and why the next is not.

@@ -9,7 +9,7 @@ use crate::rig::*;
 /// Creates and removes a group of each of the shapes, `times` over.
 fn teach(rig: &mut Rig, times: usize, shapes: &[&str]) {
     for shape in shapes.iter().cycle().take(times * shapes.len()) {
-        let id = rig.scheduler.create_group(Arc::new(group("", shape)), Name::new()).unwrap().id;
+        let id = rig.scheduler.create_group(Arc::new(group("", shape)), Origin::default()).unwrap().id;
         rig.scheduler.remove_group(id).unwrap();
     }
     rig.step(|_| ());
@@ -114,7 +114,8 @@ fn plan_gives_what_create_does_and_neither_it_nor_the_order_of_joining_changes_a
         let spec = varied_group(number, &["0.3", "1", "0.45", "0", "0.8", "2", "1"]);
         asked.plan(&varied_group(number + 5, &["0.6", "4"])).unwrap();
         let plan = asked.plan(&spec).unwrap();
-        let [first, second] = [&mut asked, &mut other].map(|s| s.create_group(spec.clone(), Name::new()).unwrap());
+        let [first, second] =
+            [&mut asked, &mut other].map(|s| s.create_group(spec.clone(), Origin::default()).unwrap());
         assert_eq!((&first.seats, &first.seats[..]), (&second.seats, &plan.seats[..]), "group {number}");
         if number % 3 == 2 {
             let earlier = GroupId(number as u64 / 2);
@@ -127,7 +128,7 @@ fn plan_gives_what_create_does_and_neither_it_nor_the_order_of_joining_changes_a
 fn without_gpus_the_policies_agree() {
     let mut schedulers = [plain(), Settings::default()].map(|settings| uneven_cluster(settings, 0..100, 0));
     for spec in (0..400).map(|number| varied_group(number, &["0", "0", "0", "0", "1"])) {
-        let [first, second] = schedulers.each_mut().map(|s| s.create_group(spec.clone(), Name::new()).unwrap());
+        let [first, second] = schedulers.each_mut().map(|s| s.create_group(spec.clone(), Origin::default()).unwrap());
         assert_eq!(first, second);
     }
 }
@@ -137,7 +138,7 @@ fn what_is_stored_is_bounded_and_rarely_written() {
     let (mut scheduler, mut sizes) = (uneven_cluster(Settings::default(), 0..3, 2), Vec::new());
     for number in 1..=5000 {
         let spec = Arc::new(group("", &format!("GPU=1 memory={number}MiB")));
-        let id = scheduler.create_group(spec, Name::new()).unwrap().id;
+        let id = scheduler.create_group(spec, Origin::default()).unwrap().id;
         scheduler.remove_group(id).unwrap();
         sizes.extend(scheduler.take_effects().changes.iter().filter_map(|change| match change {
             Change::Put(Record::RecentShapes(recent)) => Some(recent.shapes.len()),

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use stook_core::{Strategy::*, *};
+use stook_core::{Origin, Strategy::*, *};
 
 use crate::rig::*;
 
@@ -98,6 +98,25 @@ fn within_takes_the_tightest_domain_that_will_do() {
 }
 
 #[test]
+fn a_nodes_name_is_a_label() {
+    let plain = |text| ruled(text, Layout::default());
+    assert_eq!(plain("GPU=4 stook/node:c1; GPU=1 stook/node:in(b2,zz)"), "c1 b2");
+    assert_eq!(plain("GPU=4 rack:c stook/node:!c0"), "c1");
+    let within = Layout { within: Some(NODE_LABEL), ..Layout::default() };
+    assert_eq!(ruled("GPU=2 x2", within.clone()), "a0 a0");
+    let across = Layout { strategy: StrictSpread, across: Some(NODE_LABEL), ..Layout::default() };
+    assert_eq!(ruled("GPU=1 rack:c x2", across), "c0 c1");
+
+    // A copy of a node has another name, so more nodes would help neither.
+    let mut rig = Rig::new("a GPU=4");
+    for spec in [group("", "GPU=4 stook/node:a x2"), GroupSpec { layout: within, ..group("", "GPU=4 x2") }] {
+        let Explanation { verdict, reasons } = rig.plan(&spec).explanation;
+        assert_eq!(verdict, Verdict::Never);
+        assert!(!reasons.iter().any(|reason| matches!(reason, Reason::TryMoreNodes { .. })), "{reasons:?}");
+    }
+}
+
+#[test]
 fn a_wish_widens_level_by_level_and_uses_few_domains() {
     let wish = Layout { prefer_within: ["rack".into(), "zone".into()].into(), ..Layout::default() };
     assert_eq!(ruled("GPU=4 x3", wish.clone()), "b0 b1 b2");
@@ -133,8 +152,10 @@ fn spread_across_evens_out_domains_and_then_nodes() {
 #[test]
 fn a_retried_create_returns_the_same_group_and_a_name_is_unique() {
     let mut rig = Rig::new("a CPU=4");
-    let mut create =
-        |spec: GroupSpec, id: &str| rig.step(|s| s.create_group(Arc::new(spec), id.into())).map(|group| group.id);
+    let mut create = |spec: GroupSpec, id: &str| {
+        rig.step(|s| s.create_group(Arc::new(spec), Origin { request_id: id.into(), ..Origin::default() }))
+            .map(|group| group.id)
+    };
     assert_eq!(create(group("g", "CPU=1"), "one"), Ok(GroupId(1)));
     assert_eq!(create(group("g", "CPU=1"), "one"), Ok(GroupId(1)));
     assert!(matches!(create(group("g", "CPU=2"), "one"), Err(Refusal::RequestIdReused(_))));
@@ -142,7 +163,7 @@ fn a_retried_create_returns_the_same_group_and_a_name_is_unique() {
     rig.remove("g");
     rig.restart();
     assert_eq!(rig.add("g", "CPU=1"), GroupId(2));
-    assert_eq!(rig.scheduler.find_group("default", "g").unwrap().id, GroupId(2));
+    assert_eq!(rig.scheduler.find_group(&GroupRef::parse("g", None).unwrap()).unwrap().id, GroupId(2));
 }
 
 #[test]

@@ -117,7 +117,7 @@ impl Rig {
 
     pub fn create(&mut self, spec: GroupSpec) -> GroupId {
         spec.validate().unwrap();
-        self.step(|s| s.create_group(Arc::new(spec), Name::new())).unwrap().id
+        self.step(|s| s.create_group(Arc::new(spec), Origin::default())).unwrap().id
     }
 
     pub fn add(&mut self, name: &str, text: &str) -> GroupId {

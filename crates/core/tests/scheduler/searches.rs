@@ -25,7 +25,7 @@ fn puzzle() -> (Rig, GroupSpec) {
 fn a_slow_search_delays_nobody_and_places_even_a_now_or_never_group() {
     let (mut rig, spec) = puzzle();
     let spec = Arc::new(GroupSpec { timeout: Some(secs(0)), ..spec });
-    let id = rig.scheduler.create_group(spec, Name::new()).unwrap().id;
+    let id = rig.scheduler.create_group(spec, Origin::default()).unwrap().id;
     let explanation = rig.scheduler.explain(id, secs(0)).unwrap();
     assert_eq!(explanation.verdict, Verdict::Undecided);
     assert!(!explanation.reasons.iter().any(Reason::is_advice), "{explanation}");
@@ -40,7 +40,7 @@ fn a_slow_search_delays_nobody_and_places_even_a_now_or_never_group() {
 #[test]
 fn what_a_search_found_is_checked_against_the_ledger() {
     let (mut rig, spec) = puzzle();
-    rig.scheduler.create_group(Arc::new(spec), Name::new()).unwrap();
+    rig.scheduler.create_group(Arc::new(spec), Origin::default()).unwrap();
     let results: Vec<_> = rig.scheduler.take_searches().into_iter().map(SearchJob::run).collect();
     assert_eq!(results.len(), 1);
     rig.add("first", "a=1");

@@ -111,7 +111,7 @@ fn a_search_that_fails_is_followed_by_the_next() {
     let mut rig = Rig::new("a memory=10000");
     // Too many shapes to search in line.
     let shapes: Vec<_> = (1..=2001).map(|bytes| format!("memory={bytes}")).collect();
-    let id = rig.scheduler.create_group(group("g", &shapes.join(";")).into(), Name::new()).unwrap().id;
+    let id = rig.scheduler.create_group(group("g", &shapes.join(";")).into(), Origin::default()).unwrap().id;
     let failed = rig.scheduler.take_searches().pop().unwrap();
     rig.scheduler.finish_search(failed.give_up());
     assert_eq!(rig.scheduler.take_searches().len(), 1);

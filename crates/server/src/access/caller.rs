@@ -91,6 +91,14 @@ impl Caller {
         }
     }
 
+    /// Where the caller's groups belong, and its names are looked up, unless it says.
+    pub fn default_namespace(&self) -> Name {
+        match self.credential(Role::User).map(|user| &user.namespaces[..]) {
+            Some([only]) => only.into(),
+            _ => DEFAULT_NAMESPACE,
+        }
+    }
+
     /// Where the caller's leases outside any group belong, unless it says.
     pub fn home_namespace(&self) -> Name {
         let user = self.credential(Role::User).filter(|_| !self.sees(&DEFAULT_NAMESPACE));

@@ -2,8 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use stook_core::{Explanation, Group, GroupId, GroupSpec, Name, Plan, Refusal, Verdict};
-use stook_wire::parse::GroupRef;
+use stook_core::{Explanation, Group, GroupId, GroupRef, GroupSpec, Name, Origin, Plan, Refusal, Verdict};
 
 use super::{Engine, Topic, Wake};
 use crate::{Failure, access::Caller};
@@ -16,19 +15,10 @@ pub struct Seen {
 
 impl Engine {
     pub fn find_group(&self, caller: &Caller, reference: &GroupRef) -> Result<Arc<Group>, Failure> {
-        let found = match reference {
-            GroupRef::Id(id) => self.scheduler.group(*id),
-            GroupRef::Name { namespace, name } => self.scheduler.find_group(namespace, name),
-        };
-        match (found.filter(|group| caller.sees(&group.spec.namespace)), reference) {
-            (Some(group), _) => Ok(group.clone()),
-            (None, GroupRef::Id(id)) => Err(Refusal::NoSuchGroup(id.to_string()).into()),
-            (None, GroupRef::Name { namespace, name }) => {
-                caller.check_namespace(namespace)?;
-                let name = stook_core::GroupName { id: GroupId(0), namespace: namespace.clone(), name: name.clone() };
-                Err(Refusal::NoSuchGroup(name.to_string()).into())
-            }
-        }
+        let reference = reference.clone().or_in(|| caller.default_namespace());
+        reference.namespace().map_or(Ok(()), |namespace| caller.check_namespace(namespace))?;
+        let found = self.scheduler.find_group(&reference).filter(|group| caller.sees(&group.spec.namespace));
+        found.cloned().ok_or_else(|| Refusal::NoSuchGroup(reference.to_string()).into())
     }
 
     /// Adds the explanation of a waiting group, which may be up to `max_age` old.
@@ -40,7 +30,8 @@ impl Engine {
 
     pub fn create_group(&mut self, caller: &Caller, spec: Arc<GroupSpec>, id: Name) -> Result<Arc<Group>, Failure> {
         caller.check_namespace(&spec.namespace)?;
-        let group = self.change_group(caller, |scheduler| scheduler.create_group(spec, id.clone()))?;
+        let origin = Origin { owner: caller.name(), request_id: id.clone() };
+        let group = self.change_group(caller, |scheduler| scheduler.create_group(spec, origin))?;
         if caller.sees(&group.spec.namespace) { Ok(group) } else { Err(Refusal::RequestIdReused(id).into()) }
     }
 
@@ -50,11 +41,10 @@ impl Engine {
             Ok(id) => return self.change_group(caller, |scheduler| scheduler.remove_group(id)).map(Ok),
             Err(failure) => failure,
         };
-        let id = match group {
-            GroupRef::Id(id) => Some(*id),
-            GroupRef::Name { name, .. } => name.parse().ok(),
-        };
-        id.filter(|id| self.scheduler.was_issued(*id) && self.scheduler.group(*id).is_none()).map(Err).ok_or(failure)
+        match *group {
+            GroupRef::Id(id) if self.scheduler.was_issued(id) && self.scheduler.group(id).is_none() => Ok(Err(id)),
+            _ => Err(failure),
+        }
     }
 
     pub fn set_priority(&mut self, caller: &Caller, group: &GroupRef, priority: i32) -> Result<Arc<Group>, Failure> {

@@ -79,7 +79,7 @@ fn names(groups: &[&Group]) -> String {
 mod tests {
     use std::sync::Arc;
 
-    use stook_core::{Bundles, GroupSpec, Name, Resources, Selector, Settings, Shape};
+    use stook_core::{Bundles, GroupSpec, Origin, Resources, Selector, Settings, Shape};
 
     use super::*;
 
@@ -92,7 +92,7 @@ mod tests {
                 let (mut bundles, resources) = (Bundles::default(), Resources::parse([("CPU", cpus.to_string())]));
                 bundles.push(Shape::new(resources.unwrap(), Selector::default()).unwrap(), 1).unwrap();
                 let spec = GroupSpec { name: name.into(), ..GroupSpec::new(bundles) };
-                scheduler.create_group(Arc::new(spec), Name::new()).unwrap();
+                scheduler.create_group(Arc::new(spec), Origin::default()).unwrap();
             }
             warnings.note(scheduler.take_effects().overdue);
             warnings.lines(&mut scheduler)

@@ -109,6 +109,26 @@ impl Cluster for Api {
         Ok(Response::new(show::namespace(&self.call(set).await?)))
     }
 
+    async fn update_namespace(
+        &self,
+        request: Request<v1::UpdateNamespaceRequest>,
+    ) -> Answer<v1::UpdateNamespaceResponse> {
+        let (caller, request) = open(request);
+        let (name, update) = valid(parse::namespace_update(&request))?;
+        let change = move |engine: &mut Engine| {
+            let limited = update.quota.amounts.iter().filter(|(_, amount)| amount.is_some());
+            let warnings = limited.filter_map(|(resource, _)| {
+                let meant = engine.scheduler.resource_meant_by(resource)?;
+                Some(format!("no node has `{resource}`, so its quota limits nothing yet; did you mean `{meant}`?"))
+            });
+            let warnings = warnings.collect();
+            let namespace = valid(engine.scheduler.namespace(&name).updated(update))?;
+            Ok((engine.operate(&caller, |core| core.set_namespace(namespace))?, warnings))
+        };
+        let (view, warnings) = self.call(change).await?;
+        Ok(Response::new(v1::UpdateNamespaceResponse { namespace: Some(show::namespace(&view)), warnings }))
+    }
+
     async fn delete_namespace(
         &self,
         request: Request<v1::DeleteNamespaceRequest>,

@@ -1,7 +1,7 @@
 //! Queries of the decision record. They read the feed, and never the engine.
 
 use stook_api::v1;
-use stook_core::{EventKind, GroupId, GroupName, Name, Time};
+use stook_core::{EventKind, GroupName, GroupRef, Name, Time};
 use stook_store::Entry;
 use stook_wire::{
     parse::{self, Field},
@@ -52,8 +52,7 @@ fn shown(entries: Vec<Entry>, sequence: u64, caller: &Caller) -> v1::ListEventsR
 
 pub struct Filter {
     scope: Scope,
-    group: Name,
-    group_id: Option<GroupId>,
+    group: Option<GroupRef>,
     node: Name,
     since: Time,
 }
@@ -61,17 +60,19 @@ pub struct Filter {
 impl Filter {
     pub fn new(caller: Caller, wire: Option<v1::EventFilter>) -> Result<Self, Failure> {
         let wire = wire.unwrap_or_default();
+        let namespace = parse::optional_text(&wire.namespace).field("filter.namespace")?;
+        let group = (!wire.group.is_empty()).then(|| GroupRef::parse(&wire.group, namespace.clone()));
+        let group = group.transpose().field("filter.group")?;
+        let namespace = group.as_ref().map_or(namespace.as_ref(), GroupRef::namespace);
         Ok(Self {
-            scope: Scope::new(caller, &wire.namespace)?,
-            group: parse::text(&wire.group).field("filter.group")?,
-            group_id: wire.group.parse().ok(),
+            scope: Scope::new(caller, namespace.map_or("", Name::as_str))?,
+            group,
             node: parse::text(&wire.node).field("filter.node")?,
             since: wire.since.as_ref().map(parse::time).unwrap_or_default(),
         })
     }
 
     pub fn matches(&self, Entry { event, .. }: &Entry) -> bool {
-        let named = |group: &GroupName| group.name == self.group || Some(group.id) == self.group_id;
         let in_scope = match (&event.group, &event.kind) {
             (Some(GroupName { namespace, .. }), _) | (None, EventKind::NamespaceChanged(namespace)) => {
                 self.scope.covers(namespace)
@@ -80,7 +81,7 @@ impl Filter {
         };
         in_scope
             && event.time >= self.since
-            && (self.group.is_empty() || event.group.as_ref().is_some_and(named))
+            && self.group.as_ref().is_none_or(|wanted| event.group.as_ref().is_some_and(|group| wanted.matches(group)))
             && (self.node.is_empty() || event.nodes.contains(&self.node))
     }
 }

@@ -38,7 +38,8 @@ fn need(path: &str) -> Option<Need> {
         },
         (cluster_server::SERVICE_NAME, method) => match method {
             "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => Need::Read,
-            "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "DeleteNamespace" | "Backup" => Need::Admin,
+            "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace"
+            | "Backup" => Need::Admin,
             _ => return None,
         },
         (leases_server::SERVICE_NAME, "AcquireLease" | "RenewLease" | "ReleaseLease") => Need::Use,

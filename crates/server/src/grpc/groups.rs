@@ -4,7 +4,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use stook_api::v1::{self, group_result, groups_server::Groups};
-use stook_core::{Explanation, Group, GroupId, GroupSpec, Invalid, Key, Name};
+use stook_core::{Explanation, Group, GroupId, GroupSpec, Invalid, Key, Name, Selector};
 use stook_wire::{
     parse::{self, Field, GroupRef},
     show,
@@ -34,7 +34,8 @@ const FRESH: usize = 32;
 impl Groups for Api {
     async fn create_group(&self, request: Request<v1::CreateGroupRequest>) -> Answer<v1::Group> {
         let (caller, request) = open(request);
-        let (spec, id) = offload(weight(&request.spec), move || valid(creation(&request))).await??;
+        let home = caller.default_namespace();
+        let (spec, id) = offload(weight(&request.spec), move || valid(creation(&request, &home))).await??;
         self.answer(caller, show::group, |engine, caller| engine.create_group(caller, spec, id)).await
     }
 
@@ -42,7 +43,9 @@ impl Groups for Api {
         let (caller, v1::CreateGroupsRequest { requests }) = open(request);
         at_most("requests", &requests, limits::BATCH_ITEMS)?;
         let weight = requests.iter().map(|request| weight(&request.spec)).sum();
-        let items: Vec<_> = offload(weight, move || requests.iter().map(creation).collect()).await?;
+        let home = caller.default_namespace();
+        let items: Vec<_> =
+            offload(weight, move || requests.iter().map(|request| creation(request, &home)).collect()).await?;
         let bundles: usize = items.iter().flatten().map(|(spec, _)| spec.bundles.len() as usize).sum();
         if bundles > limits::BATCH_BUNDLES {
             let problem = format!("{bundles} bundles pass the limit of {} in a batch", limits::BATCH_BUNDLES);
@@ -149,7 +152,8 @@ impl Groups for Api {
 
     async fn plan_group(&self, request: Request<v1::PlanGroupRequest>) -> Answer<v1::Plan> {
         let (caller, request) = open(request);
-        let spec = offload(weight(&request.spec), move || valid(spec(&request.spec))).await??;
+        let home = caller.default_namespace();
+        let spec = offload(weight(&request.spec), move || valid(spec(&request.spec, &home))).await??;
         let deadline = Instant::now() + SEARCH_PATIENCE;
         loop {
             let (caller, spec) = (caller.clone(), spec.clone());
@@ -216,12 +220,18 @@ fn weight(spec: &Option<v1::GroupSpec>) -> usize {
     spec.as_ref().map_or(0, |spec| spec.bundles.len())
 }
 
-fn spec(spec: &Option<v1::GroupSpec>) -> Result<Arc<GroupSpec>, Invalid> {
-    parse::required(spec).and_then(parse::group_spec).map(Arc::new).field("spec")
+/// `home` is the namespace of a spec that names none.
+fn spec(wire: &Option<v1::GroupSpec>, home: &Name) -> Result<Arc<GroupSpec>, Invalid> {
+    let wire = parse::required(wire).field("spec")?;
+    let mut spec = parse::group_spec(wire).field("spec")?;
+    if wire.namespace.is_empty() {
+        spec.namespace = home.clone();
+    }
+    Ok(Arc::new(spec))
 }
 
-fn creation(request: &v1::CreateGroupRequest) -> Result<(Arc<GroupSpec>, Name), Invalid> {
-    Ok((spec(&request.spec)?, parse::request_id(&request.request_id)?))
+fn creation(request: &v1::CreateGroupRequest, home: &Name) -> Result<(Arc<GroupSpec>, Name), Invalid> {
+    Ok((spec(&request.spec, home)?, parse::request_id(&request.request_id)?))
 }
 
 pub(super) fn reference(group: &Option<v1::GroupRef>) -> Result<GroupRef, Failure> {
@@ -272,6 +282,8 @@ impl Scope {
 struct Listing {
     scope: Scope,
     states: Vec<v1::GroupState>,
+    selector: Selector,
+    owner: Option<Name>,
     after: Option<GroupId>,
     page: Page<Seen>,
     revision: Option<u64>,
@@ -287,6 +299,8 @@ impl Listing {
         let states = valid(parse::each("states", &request.states, |state| parse::enumeration(*state)))?;
         let token = Some(request.page_token.as_str()).filter(|token| !token.is_empty());
         Ok(Self {
+            selector: valid(Selector::parse(&request.selector).field("selector"))?,
+            owner: request.mine.then(|| caller.name()),
             scope: Scope::new(caller, &request.namespace)?,
             states: if states.is_empty() {
                 vec![Pending, Created, Rescheduling]
@@ -300,6 +314,13 @@ impl Listing {
         })
     }
 
+    fn lists(&self, group: &Group) -> bool {
+        self.scope.holds(group)
+            && self.states.contains(&show::group_state(group.state))
+            && self.owner.as_ref().is_none_or(|owner| *owner == group.owner)
+            && self.selector.matches(&group.spec.labels)
+    }
+
     /// True when the page is done.
     fn step(&mut self, engine: &mut Engine) -> bool {
         let began = Instant::now();
@@ -308,7 +329,7 @@ impl Listing {
         let last = groups.len() < Self::SCAN;
         for group in groups {
             let (id, explained, age) = (group.id, group.state.is_waiting(), max_age(self.page.items.len()));
-            if self.scope.holds(&group) && self.states.contains(&show::group_state(group.state)) {
+            if self.lists(&group) {
                 self.more = !self.page.offer(group.weight(), || engine.see(&self.scope.caller, group, age));
             }
             if self.more {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use stook_core::{
-    Bundles, EventKind, GroupSpec, GroupState, Key, LeaseId, LossCause, Name, ONE, Record, Resource, Selector, Shape,
+    Bundles, EventKind, GroupSpec, GroupState, Key, LeaseId, LossCause, ONE, Origin, Record, Resource, Selector, Shape,
     Strategy, Total, Verdict,
 };
 
@@ -213,7 +213,7 @@ impl World {
         }
         let mut spec = GroupSpec::new(bundles);
         spec.layout.strategy = Strategy::StrictSpread;
-        let id = scheduler.create_group(Arc::new(spec), Name::new()).map_err(|refusal| refusal.to_string())?.id;
+        let id = scheduler.create_group(Arc::new(spec), Origin::default()).map_err(|refusal| refusal.to_string())?.id;
         scheduler.run_searches();
         require!(scheduler.group(id).unwrap().state == GroupState::Created, "the whole cluster cannot be reserved");
         Ok(())

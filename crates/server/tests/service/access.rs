@@ -56,7 +56,8 @@ async fn every_method_admits_exactly_its_roles() {
         "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" => "admin viewer user",
         "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => "admin viewer user",
         "GetDemand" | "ListRemovableNodes" => "admin viewer",
-        "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "DeleteNamespace" | "Backup" => "admin",
+        "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace"
+        | "Backup" => "admin",
         "AnnouncePendingNodes" | "RequestResources" => "admin",
         "Heartbeat" => "admin agent",
         _ => panic!("nobody has decided who may call {method}"),

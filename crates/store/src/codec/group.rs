@@ -2,7 +2,7 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
-use stook_core::{Group, GroupId, GroupSpec, GroupState, Layout, Notice, Seat, Time};
+use stook_core::{Group, GroupId, GroupSpec, GroupState, Labels, Layout, Notice, Seat, Time};
 
 use super::{
     Decoder, Unreadable,
@@ -12,8 +12,20 @@ use super::{
 };
 
 pub fn encode(group: &Group) -> pb::Group {
-    let Group { id: _, spec, request_id, priority, state, seats, created_at, started_at, placed_at, decision, notice } =
-        group;
+    let Group {
+        id: _,
+        spec,
+        owner,
+        request_id,
+        priority,
+        state,
+        seats,
+        created_at,
+        started_at,
+        placed_at,
+        decision,
+        notice,
+    } = group;
     let (state, state_since, removal_cause) = match *state {
         GroupState::Pending => (State::Pending, 0, 0),
         GroupState::Created => (State::Created, 0, 0),
@@ -22,6 +34,7 @@ pub fn encode(group: &Group) -> pb::Group {
     };
     pb::Group {
         spec: Some(encode_spec(spec)),
+        owner: text(owner),
         request_id: text(request_id),
         priority: *priority,
         state: state.into(),
@@ -43,6 +56,7 @@ fn encode_spec(spec: &GroupSpec) -> pb::Spec {
     let GroupSpec {
         name,
         namespace,
+        labels,
         bundles,
         layout: Layout { strategy, within, prefer_within, across },
         priority,
@@ -56,6 +70,7 @@ fn encode_spec(spec: &GroupSpec) -> pb::Spec {
     pb::Spec {
         name: text(name),
         namespace: text(namespace),
+        labels: labels.iter().map(|(key, value)| parts::pair(key, value.as_str())).collect(),
         bundles: parts::bundles(bundles),
         strategy: strategy.code(),
         within: within.as_ref().map(text),
@@ -95,6 +110,7 @@ impl Decoder {
         };
         Ok(Group {
             id: GroupId(id),
+            owner: self.name(&stored.owner),
             request_id: stored.request_id.into(),
             priority: stored.priority,
             state: match State::try_from(stored.state)? {
@@ -119,6 +135,7 @@ impl Decoder {
         Ok(GroupSpec {
             name: stored.name.into(),
             namespace: self.name(&stored.namespace),
+            labels: Labels::parse(parts::pairs(&stored.labels))?,
             bundles: self.bundles(stored.bundles)?,
             layout: Layout {
                 strategy: Coded::from_code(stored.strategy)?,

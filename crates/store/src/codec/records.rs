@@ -22,7 +22,7 @@ pub fn node(node: &Node) -> pb::Node {
         address: text(&host.address),
         node_type: text(node_type),
         resources: Some(parts::resources(resources)),
-        labels: labels.iter().map(|(key, value)| parts::pair(key, value.as_str())).collect(),
+        labels: labels.given().map(|(key, value)| parts::pair(key, value.as_str())).collect(),
         gpus: gpus.iter().map(|Gpu { uuid, health }| pb::Gpu { uuid: text(uuid), health: health.code() }).collect(),
         drained: drain.is_some(),
         drain_deadline: drain.and_then(|drain| drain.deadline).map(|time| time.0),
@@ -62,12 +62,13 @@ impl Decoder {
     pub(super) fn node(&mut self, id: u64, stored: pb::Node) -> Result<Node, Unreadable> {
         let gpu = |gpu: pb::Gpu| Ok(Gpu { uuid: gpu.uuid.into(), health: Coded::from_code(gpu.health)? });
         let cause = Coded::from_code(stored.loss_cause)?;
+        let host = self.host(&stored.name, &stored.address);
         Ok(Node {
             id: NodeId(id),
-            host: self.host(&stored.name, &stored.address),
             node_type: self.name(&stored.node_type),
             resources: self.resources(stored.resources),
-            labels: Labels::parse(parts::pairs(&stored.labels))?,
+            labels: Labels::parse(parts::pairs(&stored.labels))?.on_node(host.name.clone()),
+            host,
             gpus: stored.gpus.into_iter().map(gpu).collect::<Result<_, Unreadable>>()?,
             drain: stored.drained.then_some(Drain { deadline: stored.drain_deadline.map(Time) }),
             loss: stored.lost_at.map(|at| Loss { at: Time(at), cause }),

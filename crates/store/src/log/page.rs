@@ -10,7 +10,9 @@ use crate::{
 };
 
 /// The format of pages and of all that is in them. It stays the first byte in every later format.
-pub const VERSION: u8 = 1;
+///
+/// Format 2 only adds fields to format 1. The number keeps a release that would drop them from opening the store.
+pub const VERSION: u8 = 2;
 
 /// Well below the 1.5 MiB that etcd takes in a request.
 const PART_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
@@ -48,7 +50,7 @@ pub fn seal(page: &pb::Page) -> Bytes {
 pub fn unseal(sealed: &[u8]) -> Result<pb::Page, Unreadable> {
     match *sealed {
         [version, ..] if version > VERSION => Err(Unreadable::Newer(version)),
-        [VERSION, a, b, c, d, ref body @ ..] if crc32fast::hash(body) == u32::from_le_bytes([a, b, c, d]) => {
+        [1..=VERSION, a, b, c, d, ref body @ ..] if crc32fast::hash(body) == u32::from_le_bytes([a, b, c, d]) => {
             let plain = lz4_flex::block::decompress_size_prepended(body);
             Ok(pb::Page::decode(Bytes::from(plain.map_err(|error| Unreadable::Damaged(error.to_string()))?))?)
         }

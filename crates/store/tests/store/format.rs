@@ -7,15 +7,18 @@ use stook_store::{Backup, Location, Options};
 use crate::{lead, refusal, reload, sample};
 
 pub const BACKUP: &[u8] = include_bytes!("../samples/format-1.backup");
-const DATA_FILE: &[u8] = include_bytes!("../samples/format-1/stook.redb");
 
 #[test]
-fn a_data_folder_of_format_1_opens() {
-    let (folder, expected) = (tempfile::tempdir().unwrap(), sample::format_1());
-    fs::write(folder.path().join("stook.redb"), DATA_FILE).unwrap();
-    let found = reload(&Location::Folder(folder.path().into()), &Options::default());
-    assert_eq!((found.revision, found.records, found.history), (15, sample::records(&expected), expected.history));
-    assert_eq!(found.cluster_id, Backup::read(BACKUP, "the sample").unwrap().contents().cluster_id);
+fn the_data_folder_and_backup_of_each_format_open() {
+    for (format, expected) in [(1, sample::format_1()), (2, sample::format_2())] {
+        let (sample, folder) = (format!("tests/samples/format-{format}"), tempfile::tempdir().unwrap());
+        fs::copy(format!("{sample}/stook.redb"), folder.path().join("stook.redb")).unwrap();
+        let found = reload(&Location::Folder(folder.path().into()), &Options::default());
+        let backup = Backup::read(fs::read(format!("{sample}.backup")).unwrap(), "the sample").unwrap();
+        assert_eq!((found.revision, &found.history), (15, &expected.history));
+        assert_eq!(found.records, sample::records(&expected));
+        assert_eq!(found.cluster_id, backup.contents().cluster_id);
+    }
 }
 
 #[test]
@@ -39,10 +42,10 @@ fn a_backup_that_is_cut_or_changed_is_refused() {
 #[test]
 #[ignore = "writes a sample"]
 fn write_a_sample() {
-    let name = std::env::var("SAMPLE").expect("SAMPLE names the files to write, as in tests/samples/format-2");
+    let name = std::env::var("SAMPLE").expect("SAMPLE names the files to write, as in tests/samples/format-3");
     let store = stook_store::open(&Location::Folder(name.clone().into()), Options::default()).unwrap();
     let mut term = lead(&*store);
     assert_eq!(term.contents.revision, 0, "{name} exists");
-    term.session.commit(&sample::format_1()).unwrap();
+    term.session.commit(&sample::format_2()).unwrap();
     store.backup(&mut fs::File::create(format!("{name}.backup")).unwrap()).unwrap();
 }

@@ -31,6 +31,7 @@ pub fn group(id: u64, size: u32) -> Group {
     Group {
         id: GroupId(id),
         spec: Arc::new(GroupSpec { name: format!("job-{id}").into(), ..GroupSpec::new(bundles(size)) }),
+        owner: Name::new(),
         request_id: noise(id).into(),
         priority: 0,
         state: GroupState::Created,
@@ -89,6 +90,15 @@ pub fn format_1() -> Batch {
     Batch { revision: 15, changes: records.into_iter().map(Change::Put).collect(), history }
 }
 
+/// Format 1's values, and a group with an owner and labels. Like `format_1`, it must match its files.
+pub fn format_2() -> Batch {
+    let mut batch = format_1();
+    let labels = Labels::parse([("sweep", "lr"), ("draft", "")]).unwrap();
+    let spec = Arc::new(GroupSpec { labels, ..GroupSpec::new(bundles(1)) });
+    batch.changes.push(put(Group { spec, owner: "ci".into(), ..group(19, 1) }));
+    batch
+}
+
 fn decision(method: Method) -> Arc<Decision> {
     Arc::new(Decision {
         method,
@@ -132,6 +142,7 @@ fn groups() -> impl Iterator<Item = Group> {
         spec: Arc::new(GroupSpec {
             name: format!("träin-{id}").into(),
             namespace: "ml".into(),
+            labels: Labels::default(),
             bundles: mixed.clone(),
             layout: Layout {
                 strategy,
@@ -146,6 +157,7 @@ fn groups() -> impl Iterator<Item = Group> {
             max_runtime: Some(Duration::new(14_400, 5)),
             keep_alive: Some(Duration::from_secs(60)),
         }),
+        owner: Name::new(),
         request_id: "request".into(),
         priority: i32::MIN,
         state,
@@ -172,7 +184,7 @@ fn nodes() -> impl Iterator<Item = Node> {
         host: host(&format!("node-{id}")),
         node_type: "a100".into(),
         resources: resources(&[("CPU", "96"), ("GPU", "1"), ("memory", "400TB")]),
-        labels: Labels::parse([("zone", "a"), ("spot", "")]).unwrap(),
+        labels: Labels::parse([("zone", "a"), ("spot", "")]).unwrap().on_node(format!("node-{id}").into()),
         gpus: gpus.map(|(uuid, health)| Gpu { uuid: uuid.into(), health }).into(),
         drain,
         loss,

@@ -2,8 +2,8 @@
 
 use stook_api::v1;
 use stook_core::{
-    DEFAULT_NODE_TYPE, Gpu, GpuHealth, Invalid, Labels, Namespace, NodeBatch, NodeReport, Quota, Resources,
-    checked_name, limits,
+    DEFAULT_NODE_TYPE, Gpu, GpuHealth, Invalid, Labels, Name, Namespace, NamespaceUpdate, NodeBatch, NodeReport, Quota,
+    QuotaUpdate, Resources, checked_name, excerpt, limits,
 };
 
 use super::{Field, each, required, text, text_or};
@@ -61,4 +61,18 @@ pub fn namespace(wire: &v1::Namespace) -> Result<Namespace, Invalid> {
         quota: Quota::parse(&wire.quota).field("quota")?,
         max_priority: wire.max_priority,
     })
+}
+
+pub fn namespace_update(wire: &v1::UpdateNamespaceRequest) -> Result<(Name, NamespaceUpdate), Invalid> {
+    const FIELDS: [&str; 2] = ["quota", "max_priority"];
+    let v1::UpdateNamespaceRequest { name, clear, quota, max_priority } = wire;
+    if let Some(unknown) = clear.iter().find(|field| !FIELDS.contains(&field.as_str())) {
+        return Err(Invalid::new(format!("`{}` is not one of {}", excerpt(unknown), FIELDS.join(", "))).under("clear"));
+    }
+    let clears = |field: &str| clear.iter().any(|named| named == field);
+    let update = NamespaceUpdate {
+        quota: QuotaUpdate::parse(clears("quota"), quota).field("quota")?,
+        max_priority: (max_priority.is_some() || clears("max_priority")).then_some(*max_priority),
+    };
+    Ok((checked_name(name).field("name")?, update))
 }

@@ -1,47 +1,60 @@
 //! Groups and leases.
 
 use stook_api::v1;
+pub use stook_core::GroupRef;
 use stook_core::{
-    Bundles, GroupId, GroupSpec, Invalid, Layout, LeaseId, LeaseRequest, LossPolicy, Name, Resources, Selector, Shape,
-    Strategy, checked_name, excerpt,
+    Bundles, GroupId, GroupSpec, Invalid, Labels, Layout, LeaseId, LeaseRequest, LossPolicy, Name, Resources, Selector,
+    Shape, Strategy, checked_name, excerpt,
 };
 
-use super::{Field, duration, each, enumeration, namespace_name, text};
+use super::{Field, duration, each, enumeration, namespace_name, optional_text, text};
 
 pub fn group_spec(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
+    let v1::GroupSpec {
+        name,
+        namespace,
+        labels,
+        bundles: runs,
+        strategy,
+        priority,
+        preemptible,
+        within,
+        prefer_within,
+        across,
+        on_node_loss,
+        timeout,
+        max_runtime,
+        keep_alive,
+    } = wire;
     let spec = GroupSpec {
-        name: text(&wire.name).field("name")?,
-        namespace: namespace_name(&wire.namespace).field("namespace")?,
-        bundles: bundles(&wire.bundles)?,
-        layout: layout(wire)?,
-        priority: wire.priority,
-        preemptible: wire.preemptible,
-        on_node_loss: match enumeration(wire.on_node_loss).field("on_node_loss")? {
+        name: text(name).field("name")?,
+        namespace: namespace_name(namespace).field("namespace")?,
+        labels: Labels::parse(labels).field("labels")?,
+        bundles: bundles(runs)?,
+        layout: Layout {
+            strategy: match enumeration(*strategy).field("strategy")? {
+                v1::Strategy::Unspecified | v1::Strategy::Pack => Strategy::Pack,
+                v1::Strategy::Spread => Strategy::Spread,
+                v1::Strategy::StrictPack => Strategy::StrictPack,
+                v1::Strategy::StrictSpread => Strategy::StrictSpread,
+            },
+            within: optional_text(within).field("within")?,
+            prefer_within: each("prefer_within", prefer_within, |label| checked_name(label))?.into(),
+            across: optional_text(across).field("across")?,
+        },
+        priority: *priority,
+        preemptible: *preemptible,
+        on_node_loss: match enumeration(*on_node_loss).field("on_node_loss")? {
             v1::LossPolicy::Unspecified | v1::LossPolicy::Repair => LossPolicy::Repair,
             v1::LossPolicy::Restart => LossPolicy::Restart,
             v1::LossPolicy::Remove => LossPolicy::Remove,
         },
-        timeout: duration(&wire.timeout).field("timeout")?,
-        max_runtime: duration(&wire.max_runtime).field("max_runtime")?,
-        keep_alive: duration(&wire.keep_alive).field("keep_alive")?,
+        timeout: duration(timeout).field("timeout")?,
+        max_runtime: duration(max_runtime).field("max_runtime")?,
+        keep_alive: duration(keep_alive).field("keep_alive")?,
     };
     spec.validate()?;
     Ok(spec)
-}
-
-fn layout(wire: &v1::GroupSpec) -> Result<Layout, Invalid> {
-    let label = |label: &str| text(label).map(|label| Some(label).filter(|label| !label.is_empty()));
-    Ok(Layout {
-        strategy: match enumeration(wire.strategy).field("strategy")? {
-            v1::Strategy::Unspecified | v1::Strategy::Pack => Strategy::Pack,
-            v1::Strategy::Spread => Strategy::Spread,
-            v1::Strategy::StrictPack => Strategy::StrictPack,
-            v1::Strategy::StrictSpread => Strategy::StrictSpread,
-        },
-        within: label(&wire.within).field("within")?,
-        prefer_within: each("prefer_within", &wire.prefer_within, |label| checked_name(label))?.into(),
-        across: label(&wire.across).field("across")?,
-    })
 }
 
 /// Reads a field named `bundles`. A run of equal neighbours is parsed once.
@@ -62,24 +75,10 @@ fn shape(wire: &v1::Bundle) -> Result<Shape, Invalid> {
     )
 }
 
-/// How a request picks out a group.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum GroupRef {
-    Id(GroupId),
-    /// Text that names no group may still be an id.
-    Name {
-        namespace: Name,
-        name: Name,
-    },
-}
-
 pub fn group_ref(wire: &v1::GroupRef) -> Result<GroupRef, Invalid> {
     match (wire.id.as_str(), wire.name.as_str()) {
         ("", "") => Err(Invalid::new("give an id or a name")),
-        ("", name) => Ok(GroupRef::Name {
-            namespace: namespace_name(&wire.namespace).field("namespace")?,
-            name: checked_name(name).field("name")?,
-        }),
+        ("", name) => GroupRef::parse(name, optional_text(&wire.namespace).field("namespace")?).field("name"),
         (id, _) => group_id(id).map(GroupRef::Id).field("id"),
     }
 }

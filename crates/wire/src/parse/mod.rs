@@ -66,6 +66,10 @@ pub fn text(text: &str) -> Result<Name, Invalid> {
     if text.is_empty() { Ok(Name::new()) } else { checked_text(text) }
 }
 
+pub fn optional_text(text: &str) -> Result<Option<Name>, Invalid> {
+    (!text.is_empty()).then(|| checked_text(text)).transpose()
+}
+
 /// Empty text means the default namespace.
 pub fn namespace_name(name: &str) -> Result<Name, Invalid> {
     text_or(name, DEFAULT_NAMESPACE)

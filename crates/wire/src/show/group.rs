@@ -2,11 +2,11 @@
 
 use stook_api::v1;
 use stook_core::{
-    Bundles, Decision, Explanation, Group, GroupName, GroupSpec, GroupState, LeaseView, LossPolicy, Method, Plan,
-    RemovalCause, Seat, Shape, Strategy, Time,
+    Bundles, Decision, Explanation, Group, GroupName, GroupSpec, GroupState, Layout, LeaseView, LossPolicy, Method,
+    Plan, RemovalCause, Seat, Shape, Strategy, Time,
 };
 
-use super::{amounts, devices, names, reason, text, time, verdict};
+use super::{amounts, cluster::labels, devices, names, reason, text, time, verdict};
 
 /// `explanation` is that of a waiting group, if it was asked for.
 pub fn group(group: &Group, explanation: Option<&Explanation>) -> v1::Group {
@@ -33,6 +33,7 @@ pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Gr
         id: group.id.to_string(),
         name: text(&group.spec.name),
         namespace: text(&group.spec.namespace),
+        owner: text(&group.owner),
         state: group_state(group.state).into(),
         spec: Some(v1::GroupSpec { priority: group.priority, ..group_spec(&group.spec) }),
         created_at: Some(time(group.created_at)),
@@ -79,25 +80,39 @@ pub fn group_name(group: &GroupName) -> v1::GroupName {
 }
 
 pub fn group_spec(spec: &GroupSpec) -> v1::GroupSpec {
-    let on_node_loss = match spec.on_node_loss {
+    let GroupSpec {
+        name,
+        namespace,
+        labels: group_labels,
+        bundles: runs,
+        layout: Layout { strategy: spreading, within, prefer_within, across },
+        priority,
+        preemptible,
+        on_node_loss,
+        timeout,
+        max_runtime,
+        keep_alive,
+    } = spec;
+    let on_node_loss = match on_node_loss {
         LossPolicy::Repair => v1::LossPolicy::Repair,
         LossPolicy::Restart => v1::LossPolicy::Restart,
         LossPolicy::Remove => v1::LossPolicy::Remove,
     };
     v1::GroupSpec {
-        name: text(&spec.name),
-        namespace: text(&spec.namespace),
-        bundles: bundles(&spec.bundles),
-        strategy: strategy(spec.layout.strategy).into(),
-        priority: spec.priority,
-        preemptible: spec.preemptible,
-        within: spec.layout.within.as_ref().map(text).unwrap_or_default(),
-        prefer_within: names(&spec.layout.prefer_within),
-        across: spec.layout.across.as_ref().map(text).unwrap_or_default(),
+        name: text(name),
+        namespace: text(namespace),
+        labels: labels(group_labels),
+        bundles: bundles(runs),
+        strategy: strategy(*spreading).into(),
+        priority: *priority,
+        preemptible: *preemptible,
+        within: within.as_ref().map(text).unwrap_or_default(),
+        prefer_within: names(prefer_within),
+        across: across.as_ref().map(text).unwrap_or_default(),
         on_node_loss: on_node_loss.into(),
-        timeout: spec.timeout.map(Into::into),
-        max_runtime: spec.max_runtime.map(Into::into),
-        keep_alive: spec.keep_alive.map(Into::into),
+        timeout: timeout.map(Into::into),
+        max_runtime: max_runtime.map(Into::into),
+        keep_alive: keep_alive.map(Into::into),
     }
 }
 

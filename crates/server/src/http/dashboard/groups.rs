@@ -4,10 +4,9 @@ use std::{cmp::Reverse, mem, sync::Arc, time::Duration};
 
 use askama::Template;
 use itertools::Itertools;
-use stook_api::v1;
 use stook_core::{Group, GroupName, GroupState, Seat, Shape, Span};
 use stook_store::Entry;
-use stook_wire::parse::{self, Field};
+use stook_wire::parse::Field;
 
 use super::{
     Frame, Page, REUSE, Visit, history,
@@ -104,11 +103,7 @@ struct GroupPage<'a> {
 }
 
 pub(super) async fn one(visit: Visit) -> Page {
-    let reference = v1::GroupRef { name: visit.search.group.clone(), ..Default::default() };
-    let reference = match visit.search.group.parse() {
-        Ok(id) => parse::GroupRef::Id(id),
-        Err(()) => parse::group_ref(&reference).field("group").map_err(Failure::from)?,
-    };
+    let reference = stook_core::GroupRef::parse(&visit.search.group, None).field("group").map_err(Failure::from)?;
     let caller = visit.caller.clone();
     let read = move |engine: &mut Engine| {
         let group = engine.find_group(&caller, &reference)?;
