@@ -99,8 +99,10 @@ impl Machine {
         if gpu_count > 0 {
             report.resources.insert("GPU".into(), gpu_count.to_string());
         }
-        report.gpus =
-            gpus.iter().map(|gpu| GpuReport { uuid: gpu.uuid.clone(), unhealthy: gpu.fault.is_some() }).collect();
+        report.gpus = gpus
+            .iter()
+            .map(|gpu| GpuReport { uuid: gpu.uuid.clone(), unhealthy: gpu.fault.is_some(), ..GpuReport::default() })
+            .collect();
         report.busy_gpus = (0..).zip(gpus).filter(|(_, gpu)| gpu.busy).map(|(position, _)| position).collect();
         for (label, value) in gpus::labels(gpus) {
             report.labels.entry(label.into()).or_insert(value);

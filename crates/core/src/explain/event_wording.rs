@@ -5,7 +5,10 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use super::{NAMES_LISTED, wording::listed};
-use crate::{Decision, Event, EventKind, Few, LossCause, Method, RemovalCause, RevocationCause, Tally, counted};
+use crate::{
+    Decision, Event, EventKind, Few, LeaseChange, LeaseName, LossCause, Method, RemovalCause, RevocationCause, Tally,
+    counted,
+};
 
 /// Follows "removed: ".
 impl Display for RemovalCause {
@@ -39,7 +42,21 @@ impl Display for RevocationCause {
             Self::GroupRemoved => "its group was removed",
             Self::Preempted => "its group is being evicted",
             Self::HardwareLost => "hardware that it or its group used was lost",
+            Self::Requested => "its owner or an operator asked for that",
         })
+    }
+}
+
+impl Display for LeaseName {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.id)?;
+        if !self.owner.is_empty() {
+            write!(f, " of `{}`", self.owner)?;
+        }
+        if !self.namespace.is_empty() && self.namespace != crate::DEFAULT_NAMESPACE {
+            write!(f, " in namespace `{}`", self.namespace)?;
+        }
+        Ok(())
     }
 }
 
@@ -102,6 +119,16 @@ impl Display for Event {
             EventKind::NodeForgotten => write!(f, "Node {nodes} is forgotten."),
             EventKind::NamespaceChanged(name) => write!(f, "The limits of namespace `{name}` changed."),
             EventKind::ConstraintsChanged => f.write_str("The request_resources() constraint changed."),
+            EventKind::Lease(change, lease) => {
+                write!(f, "Lease {}, for {} on {nodes}, ", lease.name(), lease.resources)?;
+                match (change, lease.revocation) {
+                    (LeaseChange::Granted, _) => f.write_str("is granted."),
+                    (LeaseChange::Revoked, Some(revocation)) => write!(f, "is revoked: {}.", revocation.cause),
+                    (LeaseChange::Revoked, None) => f.write_str("is revoked."),
+                    (LeaseChange::Released, _) => f.write_str("is released."),
+                    (LeaseChange::Expired, _) => f.write_str("has expired."),
+                }
+            }
         }
     }
 }

@@ -226,6 +226,14 @@ impl Display for Reason {
                 let groups = groups.worded(|(group, amount)| format!("`{group}` ({})", resource.figure(*amount)));
                 write!(f, "The {resource} is reserved by {groups}.")
             }
+            Self::Leased { resource, leases } => {
+                let leases = leases.worded(|(lease, amount)| format!("{lease} ({})", resource.figure(*amount)));
+                write!(f, "Outside any group, the {resource} is leased by {leases}.")
+            }
+            Self::SuspectGpus { count: 1, nodes, problem } => write!(f, "A GPU on {nodes} takes nothing new: {problem}."),
+            Self::SuspectGpus { count, nodes, problem } => {
+                write!(f, "{count} GPUs on {nodes} take nothing new. Of the first, its agent says: {problem}.")
+            }
             Self::UsedOutside { resource, amount, nodes } => {
                 write!(f, "Work outside any group uses {} on {nodes}.", resource.quantity(*amount))
             }
@@ -239,7 +247,7 @@ impl Display for Reason {
                 f.write_str(if asked > quota {
                     "Raise the quota, or ask for less."
                 } else {
-                    "Wait for its other groups to end, or raise the quota."
+                    "Wait for its other groups or leases to end, or raise the quota."
                 })
             }
             Self::Queued { place, of } => write!(f, "It is number {place} of {of} in the queue."),

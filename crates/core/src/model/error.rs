@@ -60,6 +60,19 @@ pub enum Refusal {
     NodeAlive(Name),
     #[error("node `{0}` is lost")]
     NodeLost(Name),
+    #[error("node `{0}` is drained, and takes nothing new")]
+    NodeDrained(Name),
+    #[error("node `{0}` is silent, and takes nothing new until its agent reports again")]
+    NodeSilent(Name),
+    #[error("GPU {device} of node `{node}` takes nothing new: {problem}")]
+    GpuSuspect { node: Name, device: usize, problem: Name },
+    #[error("bundle 0 of group `{0}` is not placed, so the group has no master address")]
+    NoMaster(GroupName),
+    #[error(
+        "the lease asks for {}, but namespace `{namespace}` has a quota of {} and holds {}",
+        resource.quantity(*asked), resource.figure(*quota), resource.figure(*reserved)
+    )]
+    LeaseOverQuota { namespace: Name, resource: Resource, asked: Total, reserved: Total, quota: Total },
     #[error("group `{group}` has bundles 0 to {}, and no bundle {index}", count - 1)]
     NoSuchBundle { group: GroupName, index: u32, count: u32 },
     #[error("bundle {index} of group `{group}` is not placed")]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Decision, GroupName, LossCause, Name, RemovalCause, Time};
+use crate::{Decision, GroupName, Lease, LeaseChange, LossCause, Name, RemovalCause, Time};
 
 /// Its `Display` words it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,4 +46,6 @@ pub enum EventKind {
     NodeForgotten,
     NamespaceChanged(Name),
     ConstraintsChanged,
+    /// Leases in a group come and go with each task, so of them only expiry and a revocation on request are recorded.
+    Lease(LeaseChange, Arc<Lease>),
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Decision, GroupName, Layout, Name, Resource, Resources, Seat, Selector, Shape, Time, Total};
+use crate::{Decision, GroupName, Layout, LeaseName, Name, Resource, Resources, Seat, Selector, Shape, Time, Total};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -138,6 +138,17 @@ pub enum Reason {
     Occupied {
         resource: Resource,
         groups: Few<(GroupName, Total)>,
+    },
+    /// The leases that take the most of `resource` outside any bundle, with how much.
+    Leased {
+        resource: Resource,
+        leases: Few<(LeaseName, Total)>,
+    },
+    /// `count` GPUs take nothing new. `problem` is that of the first.
+    SuspectGpus {
+        count: u32,
+        nodes: Few<Name>,
+        problem: Name,
     },
     UsedOutside {
         resource: Resource,

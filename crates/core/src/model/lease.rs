@@ -25,8 +25,9 @@ impl FromStr for LeaseId {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LeaseRequest {
     pub node: Name,
-    /// Whose lease it is. With a group, the group's namespace counts instead.
+    /// Whose quota it counts against. With a group, the group's namespace counts instead.
     pub namespace: Name,
+    pub owner: Name,
     pub group: Option<GroupId>,
     pub bundle: Option<u32>,
     pub generation: Option<u32>,
@@ -41,11 +42,39 @@ pub struct Lease {
     pub id: LeaseId,
     pub request_id: Name,
     pub namespace: Name,
+    /// Empty if unknown.
+    pub owner: Name,
+    /// `None` for a lease from a store that did not keep it.
+    pub started_at: Option<Time>,
     pub node: Name,
     pub resources: Resources,
     pub gpus: Devices,
     pub bundle: Option<LeasedBundle>,
     pub revocation: Option<Revocation>,
+}
+
+impl Lease {
+    pub fn name(&self) -> LeaseName {
+        LeaseName { id: self.id, owner: self.owner.clone(), namespace: self.namespace.clone() }
+    }
+}
+
+/// A lease and its holder, as an answer mentions them. Owner and namespace are empty where they may not be shown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LeaseName {
+    pub id: LeaseId,
+    pub owner: Name,
+    pub namespace: Name,
+}
+
+/// What the decision record says of a lease.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeaseChange {
+    Granted,
+    Revoked,
+    Released,
+    /// It was not renewed in time, or its node was forgotten.
+    Expired,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,6 +95,7 @@ pub enum RevocationCause {
     GroupRemoved,
     Preempted,
     HardwareLost,
+    Requested,
 }
 
 /// A lease, with what the work under it needs to know.
@@ -75,6 +105,8 @@ pub struct LeaseView {
     pub ttl: Duration,
     /// Each device's UUID, or its number where that is unknown.
     pub gpu_ids: Vec<Name>,
+    /// Each device's `ordinal`. Empty unless all have one.
+    pub gpu_ordinals: Vec<u32>,
     /// The number of bundles in the group, and the address of bundle 0. Zero and empty outside a group.
     pub world_size: u32,
     pub master_address: Name,

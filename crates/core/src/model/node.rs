@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::{Amount, Devices, Host, Invalid, Labels, NODE_LABEL, Name, ONE, Resource, Resources, Time, limits};
 
 pub const DEFAULT_NODE_TYPE: Name = arcstr::literal!("node");
@@ -79,14 +81,27 @@ pub struct Gpu {
     /// Empty if unknown.
     pub uuid: Name,
     pub health: GpuHealth,
+    /// Why it is not healthy, if its agent says.
+    pub problem: Name,
+    /// The number by which programs on the node know it, where that is sure.
+    pub ordinal: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum GpuHealth {
     #[default]
     Healthy,
+    /// It takes nothing new, and keeps the bundles and leases that it has.
+    Suspect,
     Unhealthy,
     Missing,
+}
+
+impl GpuHealth {
+    /// Whether what was on the device is lost.
+    pub fn is_failed(self) -> bool {
+        matches!(self, Self::Unhealthy | Self::Missing)
+    }
 }
 
 /// Never reused.
@@ -99,7 +114,7 @@ pub struct Node {
     pub id: NodeId,
     pub host: Arc<Host>,
     pub node_type: Name,
-    /// GPU counts the healthy devices.
+    /// GPU counts the devices that have not failed.
     pub resources: Resources,
     /// With `NODE_LABEL`.
     pub labels: Labels,
@@ -119,8 +134,13 @@ impl Node {
         self.loss.is_none() && self.drain.is_none()
     }
 
-    pub fn healthy_gpus(&self) -> Devices {
-        (0..self.gpus.len()).filter(|device| self.gpus[*device].health == GpuHealth::Healthy).collect()
+    /// The devices that have not failed.
+    pub fn working_gpus(&self) -> Devices {
+        self.gpus.iter().positions(|gpu| !gpu.health.is_failed()).collect()
+    }
+
+    pub fn suspect_gpus(&self) -> Devices {
+        self.gpus.iter().positions(|gpu| gpu.health == GpuHealth::Suspect).collect()
     }
 
     pub fn has_gpu(&self) -> bool {

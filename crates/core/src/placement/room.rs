@@ -45,7 +45,7 @@ impl Room {
 
     /// All that a node has.
     pub fn of(node: &Node) -> Self {
-        Self::new(&node.resources, node.healthy_gpus())
+        Self::new(&node.resources, node.working_gpus())
     }
 
     /// For GPU, the sum over the devices.

@@ -100,6 +100,11 @@ impl Scheduler {
             seated += placed as usize;
             waiting += usize::from(group.state.is_waiting());
         }
+        for lease in self.leases(None).filter(|lease| lease.bundle.is_none()) {
+            for (resource, amount) in lease.resources.iter() {
+                *reserved.entry((&lease.namespace, resource)).or_default() += amount;
+            }
+        }
         let accounts = self.world.fleet.known().iter().map(|slot| self.ledger.account(slot));
         let held: usize = accounts.flat_map(|account| account.tenants()).map(|(_, holdings)| holdings.len()).sum();
         ensure!(held == seated, "the ledger has {held} bundles, and the groups {seated}");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Scheduler;
-use crate::{GroupId, LossCause, RemovalCause, Time, placement::Slot, state::timers::Timer};
+use crate::{GroupId, LeaseChange, LossCause, RemovalCause, Time, placement::Slot, state::timers::Timer};
 
 impl Scheduler {
     pub fn now(&self) -> Time {
@@ -54,7 +54,7 @@ impl Scheduler {
         let ready = |timer: Timer| (!early || timer < Timer::Timeout(GroupId(0))).then_some(timer);
         let Some(timer) = self.timers.take_due(self.now, ready) else { return false };
         match timer {
-            Timer::LeaseExpiry(lease) => self.end_lease(lease),
+            Timer::LeaseExpiry(lease) => self.end_lease(lease, LeaseChange::Expired),
             Timer::MaxRuntime(group) => _ = self.end_group(group, RemovalCause::MaxRuntime),
             Timer::KeepAlive(group) => _ = self.end_group(group, RemovalCause::KeepAlive),
             Timer::DrainDeadline(_, slot) => {

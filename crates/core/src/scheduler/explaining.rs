@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Scheduler, verdicts::verdict_of};
 use crate::{
-    Amount, Explanation, Few, Group, GroupId, GroupSpec, Name, Plan, Reason, Refusal, Resource, Seat, Total,
+    Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, Name, Plan, Reason, Refusal, Resource, Seat, Total,
     Unavailable, Verdict,
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
@@ -144,8 +144,14 @@ impl Scheduler {
     fn who_has(&self, resource: &Resource, nodes: &NodeSet, asking: GroupId) -> Vec<Reason> {
         let mut reserved: BTreeMap<GroupId, Total> = BTreeMap::new();
         let (mut outside, mut outside_nodes) = (Total::ZERO, NodeSet::default());
+        let (mut leased, mut suspects) = (Vec::new(), Vec::new());
         let by_name = self.world.fleet.after(None).iter().copied().filter(|slot| nodes.contains(*slot));
-        for slot in by_name.filter(|slot| !self.ledger.account(*slot).is_idle()).take(NODES_EXAMINED) {
+        let suspect_gpus = |slot: Slot| match resource {
+            Resource::Gpu => self.world.fleet.node(slot).suspect_gpus(),
+            _ => Devices::NONE,
+        };
+        let taken = |slot: &Slot| !self.ledger.account(*slot).is_idle() || !suspect_gpus(*slot).is_empty();
+        for slot in by_name.filter(taken).take(NODES_EXAMINED) {
             let account = self.ledger.account(slot);
             for (id, holdings) in account.tenants().filter(|(id, _)| *id != asking) {
                 let amount: Total = holdings.iter().map(|holding| holding.shape.resources.get(resource)).sum();
@@ -153,8 +159,19 @@ impl Scheduler {
                     *reserved.entry(id).or_default() += amount;
                 }
             }
+            let mut rest = self.world.empty.room(slot).clone();
+            for lease in account.loose_leases().filter(|lease| lease.resources.get(resource) > Amount::ZERO) {
+                leased.push((lease, lease.resources.get(resource)));
+                rest.deduct(&lease.resources, lease.gpus);
+            }
+            for device in suspect_gpus(slot).iter() {
+                suspects.push((slot, device));
+                if let Some(share) = rest.shares.get_mut(device) {
+                    *share = account.reserved().share(device);
+                }
+            }
             let free = self.ledger.standing(slot).offer.as_ref().map_or(Amount::ZERO, |room| room.get(resource));
-            let unaccounted = self.world.empty.room(slot).get(resource).0 - account.reserved().get(resource).0 - free.0;
+            let unaccounted = rest.get(resource).0 - account.reserved().get(resource).0 - free.0;
             if unaccounted > 0 {
                 outside += Amount(unaccounted);
                 outside_nodes.insert(slot);
@@ -164,9 +181,18 @@ impl Scheduler {
         let largest = reserved.into_iter().k_smallest_by_key(NAMES_LISTED, |(id, amount)| (Reverse(*amount), *id));
         let groups = Few { first: largest.map(|(id, amount)| (self.groups.group(id).name(), amount)).collect(), count };
         let occupied = groups.unless_empty().map(|groups| Reason::Occupied { resource: resource.clone(), groups });
+        leased.sort_unstable_by_key(|(lease, amount)| (Reverse(*amount), lease.id));
+        let leases = Few::of(leased, NAMES_LISTED).map(|(lease, amount)| (lease.name(), amount.into())).unless_empty();
+        let suspect = suspects.first().map(|(slot, device)| Reason::SuspectGpus {
+            count: suspects.len() as u32,
+            nodes: self.names(&suspects.iter().map(|(slot, _)| *slot).collect()),
+            problem: self.world.fleet.node(*slot).gpus[*device].problem.clone(),
+        });
         let nodes = self.names(&outside_nodes).unless_empty();
         occupied
             .into_iter()
+            .chain(leases.map(|leases| Reason::Leased { resource: resource.clone(), leases }))
+            .chain(suspect)
             .chain(nodes.map(|nodes| Reason::UsedOutside { resource: resource.clone(), amount: outside, nodes }))
             .collect()
     }

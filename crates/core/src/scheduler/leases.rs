@@ -1,22 +1,22 @@
 //! Leases: real use of part of a bundle, or of a node's unreserved room.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use hashbrown::HashMap;
 use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Change, Devices, Group, GroupId, Key, Lease, LeaseId, LeaseRequest, LeaseView, LeasedBundle, Name, Record, Refusal,
-    Resources, Revocation, RevocationCause,
-    placement::{Room, Slot},
+    Change, Devices, EventKind, GpuHealth, Group, GroupId, Key, Lease, LeaseChange, LeaseId, LeaseRequest, LeaseView,
+    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause,
+    placement::{NodeSet, Room, Slot},
     state::{holds::Asker, intake::Burden, ledger::Holding, queue::Ticket, timers::Timer},
 };
 
 /// Finds leases, which the ledger keeps by node.
 #[derive(Debug, Default)]
 pub(super) struct Index {
-    nodes: HashMap<LeaseId, Slot>,
+    nodes: BTreeMap<LeaseId, Slot>,
     requests: HashMap<(Name, Name), LeaseId>,
 }
 
@@ -32,27 +32,60 @@ impl Scheduler {
         let slot = self.slot_of(&request.node)?;
         let (resources, gpus, bundle) = match group {
             Some(group) => self.room_in_group(&group, slot, &request)?,
-            None => (request.resources.clone(), self.unreserved_room(slot, &request.resources)?, None),
+            None => (request.resources.clone(), self.unreserved_room(slot, &request)?, None),
         };
-        let (id, LeaseRequest { request_id, node, .. }) = (LeaseId(self.counters.lease + 1), request);
-        let lease = Arc::new(Lease { id, request_id, namespace, node, resources, gpus, bundle, revocation: None });
+        let (id, LeaseRequest { request_id, owner, node, .. }) = (LeaseId(self.counters.lease + 1), request);
+        let lease = Arc::new(Lease {
+            id,
+            request_id,
+            namespace,
+            owner,
+            started_at: Some(self.now),
+            node,
+            resources,
+            gpus,
+            bundle,
+            revocation: None,
+        });
         self.intake.allow(&self.settings, &lease.namespace, Burden::of_lease(&lease))?;
         self.counters.lease = id.0;
         self.save(Record::Lease(lease.clone()));
+        self.log_lease(LeaseChange::Granted, slot, &lease);
         self.index_lease(slot, lease);
         self.settle();
         self.lease(id).ok_or(Refusal::NoSuchLease)
     }
 
-    fn unreserved_room(&self, slot: Slot, ask: &Resources) -> Result<Devices, Refusal> {
+    fn unreserved_room(&self, slot: Slot, request: &LeaseRequest) -> Result<Devices, Refusal> {
         let node = self.world.fleet.node(slot);
         if node.loss.is_some() {
             return Err(Refusal::NodeLost(node.name().clone()));
         }
+        if node.drain.is_some() {
+            return Err(Refusal::NodeDrained(node.name().clone()));
+        }
+        self.namespaces.allow_lease(&request.namespace, &request.resources)?;
+        // What runs there is not known, so the lease could land on a busy GPU.
+        if self.ledger.account(slot).silent {
+            return Err(Refusal::NodeSilent(node.name().clone()));
+        }
         // Such a lease is the latest of arrivals, so it may not take what is kept for a waiting group.
         let held = self.holds.on(slot).filter(|(hold, _)| hold.binds(Asker { ticket: Ticket::LAST, end: None }));
         let room = held.map_or_else(|| self.ledger.account(slot).free(node), |(_, held)| held.spare.clone());
-        devices_in(&room, ask, || format!("the unreserved room of node `{}`", node.name()))
+        let place = || match self.holds.on(slot) {
+            Some(_) => {
+                format!("the unreserved room of node `{}`, beside what is held for a waiting group,", node.name())
+            }
+            None => format!("the unreserved room of node `{}`", node.name()),
+        };
+        devices_in(&room, &request.resources, place).map_err(|refusal| match refusal {
+            Refusal::LeaseTooLarge { resource: Resource::Gpu, asked, left, .. }
+                if asked.0 <= left.0 + i128::from(ONE) * node.suspect_gpus().len() as i128 =>
+            {
+                suspect_among(node, node.suspect_gpus()).unwrap_or(refusal)
+            }
+            _ => refusal,
+        })
     }
 
     fn room_in_group(
@@ -67,7 +100,7 @@ impl Scheduler {
         let ask = |holding: &Holding| {
             if request.resources.is_empty() { holding.shape.resources.clone() } else { request.resources.clone() }
         };
-        let account = self.ledger.account(slot);
+        let (account, node) = (self.ledger.account(slot), self.world.fleet.node(slot));
         let holdings = account.holdings(group.id);
         let holding = match request.bundle {
             Some(index) => holdings
@@ -76,7 +109,16 @@ impl Scheduler {
                 .ok_or_else(|| not_here(group, index, &request.node))?,
             None => {
                 let roomy = holdings.iter().filter(|holding| account.unleased(group.id, holding).fits(&ask(holding)));
-                let free = roomy.min_by_key(|holding| account.leases_in(group.id, holding).next().is_some());
+                let suspects = node.suspect_gpus();
+                let free = roomy.min_by_key(|holding| {
+                    let (has, ask) = (&holding.shape.resources, ask(holding));
+                    // Work that needs no accelerator must not use up the CPUs that go with one.
+                    let scarce =
+                        has.iter().filter(|(resource, _)| !matches!(resource, Resource::Cpu | Resource::Memory));
+                    let unasked = scarce.filter(|(resource, _)| ask.get(resource).0 == 0).count();
+                    let leased = account.leases_in(group.id, holding).next().is_some();
+                    (ask.gpu().0 > 0 && holding.gpus.intersects(suspects), unasked, leased, has.gpu().0 - ask.gpu().0)
+                });
                 let unleased = || holdings.iter().find(|holding| account.leases_in(group.id, holding).next().is_none());
                 free.or_else(unleased)
                     .ok_or_else(|| Refusal::NoFreeBundle { group: group.name(), node: request.node.clone() })?
@@ -87,7 +129,20 @@ impl Scheduler {
             return Err(Refusal::StaleGeneration { group: group.name(), index, asked, actual: generation });
         }
         let place = || format!("bundle {index} of group `{}`", group.name());
-        let gpus = devices_in(&account.unleased(group.id, holding), &ask(holding), place)?;
+        let mut room = account.unleased(group.id, holding);
+        let mut gpus = devices_in(&room, &ask(holding), place)?;
+        if let Some(refusal) = suspect_among(node, gpus) {
+            let suspects = node.suspect_gpus();
+            room.shares
+                .iter_mut()
+                .enumerate()
+                .filter(|(device, _)| suspects.contains(*device))
+                .for_each(|(_, free)| *free = 0);
+            gpus = room.best_devices(&ask(holding)).ok_or(refusal)?;
+        }
+        if group.seats[0].host.is_none() {
+            return Err(Refusal::NoMaster(group.name()));
+        }
         Ok((ask(holding), gpus, Some(LeasedBundle { group: group.id, index, generation })))
     }
 
@@ -114,6 +169,12 @@ impl Scheduler {
                 .iter()
                 .map(|device| uuid(device).unwrap_or_else(|| device.to_string().into()))
                 .collect(),
+            gpu_ordinals: lease
+                .gpus
+                .iter()
+                .map(|device| node.gpus.get(device)?.ordinal)
+                .collect::<Option<_>>()
+                .unwrap_or_default(),
             world_size: group.map_or(0, |group| group.spec.bundles.len()),
             master_address: master.map_or_else(Name::new, |host| {
                 if host.address.is_empty() { &host.name } else { &host.address }.clone()
@@ -122,9 +183,28 @@ impl Scheduler {
         })
     }
 
+    /// By id, which is the order of their start.
+    pub fn leases(&self, after: Option<LeaseId>) -> impl Iterator<Item = &Arc<Lease>> {
+        let later = self.leases.nodes.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        later.map(|(id, slot)| &self.ledger.account(*slot).leases[id])
+    }
+
+    /// By id.
+    pub fn leases_on(&self, node: &str) -> impl Iterator<Item = &Arc<Lease>> + use<'_> {
+        self.world.fleet.slot(node).into_iter().flat_map(|slot| self.ledger.account(slot).leases.values())
+    }
+
+    /// Tells the holder to stop. Revoking a lease again changes nothing.
+    pub fn revoke_lease(&mut self, id: LeaseId) -> Result<LeaseView, Refusal> {
+        let slot = *self.leases.nodes.get(&id).ok_or(Refusal::NoSuchLease)?;
+        self.revoke(slot, id, RevocationCause::Requested);
+        self.settle();
+        self.lease(id).ok_or(Refusal::NoSuchLease)
+    }
+
     /// Releasing a lease that has ended changes nothing.
     pub fn release_lease(&mut self, id: LeaseId) {
-        self.end_lease(id);
+        self.end_lease(id, LeaseChange::Released);
         self.settle();
     }
 
@@ -141,14 +221,24 @@ impl Scheduler {
             entry.leases.insert(lease.id);
             self.count_use(group, 1);
         }
+        self.recount_quota(&lease.namespace, |namespace| namespace.count_lease(&lease, 1));
         self.ledger.touch(slot).put_lease(lease);
     }
 
-    pub(super) fn end_lease(&mut self, id: LeaseId) {
-        let Some(lease) = self.leases.nodes.remove(&id).and_then(|slot| self.ledger.touch(slot).remove_lease(id))
-        else {
-            return;
-        };
+    fn log_lease(&mut self, change: LeaseChange, slot: Slot, lease: &Arc<Lease>) {
+        let on_request = lease.revocation.is_some_and(|revocation| revocation.cause == RevocationCause::Requested);
+        let notable = on_request || change == LeaseChange::Expired && lease.revocation.is_none();
+        if lease.bundle.is_none() || notable {
+            let group = lease.bundle.and_then(|bundle| self.group(bundle.group)).cloned();
+            self.log(EventKind::Lease(change, lease.clone()), group.as_deref(), &NodeSet::from_iter([slot]));
+        }
+    }
+
+    pub(super) fn end_lease(&mut self, id: LeaseId, how: LeaseChange) {
+        let Some(slot) = self.leases.nodes.remove(&id) else { return };
+        let lease = self.ledger.touch(slot).remove_lease(id).expect("the index follows the ledger");
+        self.log_lease(how, slot, &lease);
+        self.recount_quota(&lease.namespace, |namespace| namespace.count_lease(&lease, -1));
         self.effects.changes.push(Change::Delete(Key::Lease(id)));
         self.intake.subtract(&lease.namespace, Burden::of_lease(&lease));
         self.leases.requests.remove(&(lease.namespace.clone(), lease.request_id.clone()));
@@ -192,6 +282,7 @@ impl Scheduler {
             let revocation = Some(Revocation { cause, deadline: self.now + self.settings.grace });
             let lease = Arc::new(Lease { revocation, ..Lease::clone(lease) });
             self.save(Record::Lease(lease.clone()));
+            self.log_lease(LeaseChange::Revoked, slot, &lease);
             self.ledger.touch(slot).put_lease(lease);
         }
     }
@@ -200,6 +291,7 @@ impl Scheduler {
 /// Whether `request` could be the one that made `lease`.
 fn grants(lease: &Lease, request: &LeaseRequest) -> bool {
     lease.node == request.node
+        && lease.owner == request.owner
         && lease.bundle.map(|bundle| bundle.group) == request.group
         && request.bundle.is_none_or(|index| lease.bundle.is_some_and(|bundle| bundle.index == index))
         && (request.resources.is_empty() || request.resources == lease.resources)
@@ -213,6 +305,11 @@ fn devices_in(room: &Room, ask: &Resources, place: impl Fn() -> String) -> Resul
         }
         None => Ok(room.best_devices(ask).unwrap_or_default()),
     }
+}
+
+fn suspect_among(node: &Node, devices: Devices) -> Option<Refusal> {
+    let device = devices.iter().find(|device| node.gpus[*device].health == GpuHealth::Suspect)?;
+    Some(Refusal::GpuSuspect { node: node.name().clone(), device, problem: node.gpus[device].problem.clone() })
 }
 
 /// Why bundle `index` is not on the node `asked`.

@@ -52,7 +52,7 @@ impl Scheduler {
     }
 
     fn failed_gpus(&self, slot: Slot) -> Devices {
-        Devices::from_bits(!self.world.fleet.node(slot).healthy_gpus().bits())
+        Devices::from_bits(!self.world.fleet.node(slot).working_gpus().bits())
     }
 
     fn on_failed_gpus(&self, id: GroupId, slot: Slot) -> Vec<u32> {

@@ -53,6 +53,7 @@ impl Scheduler {
         let name = namespace.name.clone();
         let mut view = NamespaceView { reserved: vec![Total::ZERO; namespace.quota.0.len()], namespace };
         self.groups.after(None).filter(|group| group.spec.namespace == name).for_each(|group| view.count(group, 1));
+        self.leases(None).filter(|lease| lease.namespace == name).for_each(|lease| view.count_lease(lease, 1));
         self.namespaces.0.insert(name, view);
     }
 

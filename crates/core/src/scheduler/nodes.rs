@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Amount, Change, Devices, Drain, EventKind, Gpu, GpuHealth, Group, Host, Key, LossCause, Name, Node, NodeId,
-    NodeReport, NodeView, Record, Refusal, Resource, limits,
+    Amount, Change, Devices, Drain, EventKind, Gpu, GpuHealth, Group, Host, Key, LeaseChange, LossCause, Name, Node,
+    NodeId, NodeReport, NodeView, Record, Refusal, Resource, limits,
     placement::{NodeSet, Slot},
     state::timers::Timer,
 };
@@ -56,7 +56,7 @@ impl Scheduler {
             drain,
             loss: before.as_ref().and_then(|node| node.loss).filter(|_| evicted_by_drain),
         };
-        node.resources.set(&Resource::Gpu, Amount::whole(node.healthy_gpus().len() as i64));
+        node.resources.set(&Resource::Gpu, Amount::whole(node.working_gpus().len() as i64));
         self.counters.node = self.counters.node.max(node.id.0);
 
         let slot = match before {
@@ -187,7 +187,7 @@ impl Scheduler {
             .copied()
             .collect_vec()
             .into_iter()
-            .for_each(|lease| self.end_lease(lease));
+            .for_each(|lease| self.end_lease(lease, LeaseChange::Expired));
         self.sync_nodes();
         self.log(EventKind::NodeForgotten, None, &nodes);
         let id = self.world.fleet.node(slot).id;
@@ -233,19 +233,29 @@ impl Scheduler {
 fn number_gpus(known: &[Gpu], report: &NodeReport) -> (Box<[Gpu]>, Vec<usize>) {
     let reported =
         (0..report.gpu_count()).map(|position| report.gpus.get(position).cloned().unwrap_or_default()).collect_vec();
-    let mut gpus = known.iter().map(|gpu| Gpu { uuid: gpu.uuid.clone(), health: GpuHealth::Missing }).collect_vec();
+    let mut gpus = known
+        .iter()
+        .map(|gpu| Gpu { uuid: gpu.uuid.clone(), health: GpuHealth::Missing, ..Gpu::default() })
+        .collect_vec();
     let by_uuid = |gpu: &Gpu| known.iter().position(|other| !gpu.uuid.is_empty() && other.uuid == gpu.uuid);
     let mut taken: Devices = reported.iter().filter_map(by_uuid).collect();
     let mut numbers = Vec::new();
-    for (position, gpu) in reported.into_iter().enumerate() {
+    for (position, mut gpu) in reported.into_iter().enumerate() {
         let anonymous =
             |number: usize| gpus.get(number).is_some_and(|other| other.uuid.is_empty() || gpu.uuid.is_empty());
         let number = by_uuid(&gpu)
-            .or((anonymous(position) && !taken.contains(position)).then_some(position))
+            .or_else(|| {
+                let mut candidates = std::iter::once(position).chain(0..gpus.len());
+                candidates.find(|number| anonymous(*number) && !taken.contains(*number))
+            })
             .or((gpus.len() < limits::GPUS_PER_NODE).then_some(gpus.len()))
             .unwrap_or_else(|| taken.bits().trailing_ones() as usize);
         taken = taken | Devices::one(number);
         gpus.resize(gpus.len().max(number + 1), Gpu::default());
+        if gpu.uuid.is_empty() && gpu.health != GpuHealth::Healthy {
+            // A device that has died cannot say who it is.
+            gpu.uuid = gpus[number].uuid.clone();
+        }
         gpus[number] = gpu;
         numbers.push(number);
     }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Change, Group, GroupId, GroupState, Invalid, Key, Record, Settings, Time,
+    Change, Group, GroupId, GroupState, Invalid, Key, Name, NamespaceView, Record, Settings, Time,
     placement::{Demand, NodeSet, Recent},
     state::{
         ledger::Holding,
@@ -96,7 +96,10 @@ impl Scheduler {
         let before = self.groups.put(group.clone(), self.now);
         let wait = before.as_ref().filter(|before| before.state.is_waiting()).and_then(|before| self.dequeue(before));
         self.intake.replace(before.as_deref(), &group);
-        self.count_against_quota(before.as_deref(), &group);
+        self.recount_quota(&spec.namespace, |namespace| {
+            before.iter().for_each(|before| namespace.count(before, -1));
+            namespace.count(&group, 1);
+        });
         if group.state.is_waiting() {
             self.enqueue(&group, wait);
         }
@@ -114,16 +117,16 @@ impl Scheduler {
         }
     }
 
-    fn count_against_quota(&mut self, before: Option<&Group>, group: &Group) {
-        let Some(namespace) = self.namespaces.with_quota(&group.spec.namespace) else { return };
+    /// Changes what a namespace holds, and wakes the groups that this may let in.
+    pub(super) fn recount_quota(&mut self, name: &Name, change: impl FnOnce(&mut NamespaceView)) {
+        let Some(namespace) = self.namespaces.with_quota(name) else { return };
         let reserved = namespace.reserved.clone();
-        before.into_iter().for_each(|before| namespace.count(before, -1));
-        namespace.count(group, 1);
-        if namespace.reserved == reserved || !self.queue.has_namespace(&group.spec.namespace) {
+        change(namespace);
+        if namespace.reserved == reserved || !self.queue.has_namespace(name) {
             return;
         }
         if namespace.reserved.iter().zip(reserved).any(|(now, before)| *now < before) {
-            self.queue.wake_where(|class| class.block == Block::Quota && class.key.namespace == group.spec.namespace);
+            self.queue.wake_where(|class| class.block == Block::Quota && class.key.namespace == *name);
         }
         self.holds.reconsider();
     }

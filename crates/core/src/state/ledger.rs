@@ -10,7 +10,7 @@ use std::{
 use smallvec::SmallVec;
 
 use crate::{
-    Devices, GroupId, Lease, LeaseId, LeasedBundle, Node, Resources, Shape, Time,
+    Devices, GpuHealth, GroupId, Lease, LeaseId, LeasedBundle, Node, Resources, Shape, Time,
     placement::{NodeSet, Room, Slot},
 };
 
@@ -135,7 +135,8 @@ impl Account {
         taken
     }
 
-    fn loose_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+    /// The leases that no bundle covers.
+    pub fn loose_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
         self.leases.values().filter(|lease| self.cover(lease).is_none())
     }
 
@@ -163,7 +164,8 @@ impl Account {
         }
         for (device, free) in room.shares.iter_mut().enumerate() {
             let foreign = self.busy.contains(device) && self.reserved.share(device) == 0 && !leased.contains(device);
-            *free = if foreign { 0 } else { free.saturating_sub(reserved.share(device)) };
+            let suspect = node.gpus[device].health == GpuHealth::Suspect;
+            *free = if foreign || suspect { 0 } else { free.saturating_sub(reserved.share(device)) };
         }
         room
     }

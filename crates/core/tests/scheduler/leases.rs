@@ -106,3 +106,91 @@ fn a_request_id_gives_back_only_the_lease_that_was_asked_for() {
         assert_eq!(rig.step(|s| s.acquire_lease(other)), Err(Refusal::RequestIdReused("r".into())));
     }
 }
+
+fn set_quota(rig: &mut Rig, gpus: &str) {
+    let quota = Quota::parse([("GPU", gpus)]).unwrap();
+    rig.step(|s| s.set_namespace(Namespace { name: DEFAULT_NAMESPACE, quota, max_priority: None })).unwrap();
+}
+
+#[test]
+fn a_lease_outside_a_group_shares_the_quota_with_groups() {
+    let mut rig = Rig::new("a GPU=8");
+    let first = rig.lease("a", None, "GPU=1").unwrap().lease.id;
+    set_quota(&mut rig, "3");
+    rig.add("g", "GPU=2");
+    rig.lease("a", Some("g"), "").unwrap();
+    rig.restart();
+    rig.report(node("a", "GPU=8"));
+    assert_says(rig.lease("a", None, "GPU=1").unwrap_err(), &["asks for 1 GPU", "quota of 3 and holds 3"]);
+    rig.add("next", "GPU=1");
+    assert_eq!(rig.states("next"), "pending");
+    rig.step(|s| s.release_lease(first));
+    assert_eq!(rig.states("next"), "created");
+}
+
+#[test]
+fn a_node_that_takes_nothing_new_gives_leases_only_in_its_bundles() {
+    let mut rig = Rig::new("a CPU=4");
+    rig.add("g", "CPU=2");
+    rig.step(|s| s.silence_nodes(&["a".into()]));
+    assert_eq!(rig.lease("a", None, "CPU=1"), Err(Refusal::NodeSilent("a".into())));
+    rig.step(|s| s.drain_node("a", None)).unwrap();
+    assert_eq!(rig.lease("a", None, "CPU=1"), Err(Refusal::NodeDrained("a".into())));
+    assert!(rig.lease("a", Some("g"), "CPU=1").is_ok());
+}
+
+#[test]
+fn a_lease_leaves_alone_what_is_held_for_a_waiting_group() {
+    let mut rig = Rig::new("a CPU=4");
+    rig.add("small", "CPU=2");
+    rig.add("large", "CPU=4");
+    rig.until(Settings::default().hold_after.as_secs());
+    assert_says(rig.lease("a", None, "CPU=1").unwrap_err(), &["held for a waiting group", "0 CPU left"]);
+}
+
+#[test]
+fn explanations_and_events_name_the_holder_of_a_lease() {
+    let mut rig = Rig::new("a GPU=2");
+    let id = rig.lease("a", None, "GPU=2").unwrap().lease.id;
+    rig.add("g", "GPU=1");
+    let explanation = rig.explain("g");
+    assert_says(&explanation, &["leased by `lease-1` of `ann` (2)"]);
+    assert!(!explanation.reasons.iter().any(|reason| matches!(reason, Reason::UsedOutside { .. })));
+
+    let revoked = rig.step(|s| s.revoke_lease(id)).unwrap();
+    assert_eq!(rig.step(|s| s.revoke_lease(id)), Ok(revoked));
+    assert_eq!(rig.states("g"), "pending");
+    rig.until(30);
+    assert_eq!(rig.states("g"), "created");
+    let events = rig.events.iter().filter(|event| matches!(event.kind, EventKind::Lease(..)));
+    let said: Vec<_> = events.map(Event::to_string).collect();
+    assert_eq!(said.len(), 3);
+    for (event, words) in said.iter().zip(["is granted", "is revoked: its owner or an operator", "has expired"]) {
+        assert_says(event, &["`lease-1` of `ann`", "on `a`", words]);
+    }
+}
+
+#[test]
+fn a_lease_takes_the_bundle_that_wastes_the_least() {
+    for (bundles, ask, index) in [
+        ("CPU=1 GPU=1; CPU=1", "CPU=1", 1),
+        ("CPU=1; CPU=1 GPU=1", "CPU=1", 0),
+        ("CPU=1 TPU=1; CPU=1", "CPU=1", 1),
+        ("GPU=2; GPU=1", "GPU=1", 1),
+        ("CPU=1 GPU=2; CPU=1", "", 0),
+    ] {
+        let mut rig = Rig::new("a CPU=4 GPU=4 TPU=1");
+        rig.add("g", bundles);
+        assert_eq!(rig.lease("a", Some("g"), ask).unwrap().lease.bundle.unwrap().index, index, "{bundles}");
+    }
+}
+
+#[test]
+fn no_lease_begins_while_its_group_has_no_master() {
+    let mut rig = Rig::new("a CPU=2; b CPU=1");
+    rig.add("g", "CPU=2; CPU=1");
+    rig.fail("a");
+    assert_says(rig.lease("b", Some("g"), "").unwrap_err(), &["bundle 0 of group `g` is not placed"]);
+    rig.report(node("c", "CPU=2"));
+    assert_eq!(rig.lease("b", Some("g"), "").unwrap().master_address, "c");
+}

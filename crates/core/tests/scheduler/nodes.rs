@@ -39,10 +39,13 @@ fn an_unused_broken_group_is_placed_afresh_after_a_minute() {
             layout: Layout { within: Some("rack".into()), ..Layout::default() },
             ..group("g", "CPU=1 x2")
         });
+        let lease = in_use.then(|| rig.lease("b", Some("g"), "").unwrap().lease.id);
         rig.fail("a");
-        rig.until(59);
+        for second in [29, 58, 59] {
+            rig.until(second);
+            lease.into_iter().for_each(|lease| _ = rig.step(|s| s.renew_lease(lease)).unwrap());
+        }
         assert_eq!(rig.explain("g").verdict, Verdict::NotNow);
-        in_use.then(|| rig.lease("b", Some("g"), "").unwrap());
         rig.until(60);
         assert_eq!(rig.seats("g"), if in_use { "- b" } else { "c d" });
         rig.until(89);
@@ -72,9 +75,15 @@ fn a_group_beyond_repair_gives_way_to_anyone_after_fifteen_minutes() {
 }
 
 fn with_gpus(uuids: &str) -> NodeReport {
-    let gpu = |uuid: &str| Gpu {
-        uuid: uuid.trim_end_matches('!').into(),
-        health: if uuid.ends_with('!') { GpuHealth::Unhealthy } else { GpuHealth::Healthy },
+    let gpu = |word: &str| Gpu {
+        uuid: word.trim_end_matches(['!', '?']).into(),
+        health: match word.chars().last() {
+            Some('!') => GpuHealth::Unhealthy,
+            Some('?') => GpuHealth::Suspect,
+            _ => GpuHealth::Healthy,
+        },
+        problem: if word.ends_with('?') { "it does not answer".into() } else { Name::new() },
+        ordinal: None,
     };
     let gpus: Vec<_> = uuids.split(' ').map(gpu).collect();
     NodeReport { resources: resources(&format!("GPU={}", gpus.len())), gpus, ..node("a", "") }
@@ -91,6 +100,36 @@ fn a_failed_gpu_loses_exactly_its_bundles_and_the_others_keep_their_numbers() {
     rig.report(with_gpus("s q! r"));
     assert_eq!(rig.states("x y z"), "created broken created");
     assert_eq!(rig.get("x").seats[0].gpus, Devices::one(3));
+}
+
+#[test]
+fn a_suspect_gpu_keeps_its_bundle_takes_nothing_new_and_says_why() {
+    let mut rig = Rig::new("");
+    rig.report(with_gpus("p q r"));
+    rig.add("old", "GPU=2");
+    rig.report(with_gpus("p? q r?"));
+    rig.add("new", "GPU=1");
+    assert_eq!(rig.states("old new"), "created pending");
+    let explanation = rig.explain("new");
+    assert_says(&explanation, &["cannot start now", "2 GPUs on `a` take nothing new", "it does not answer"]);
+    assert!(!explanation.to_string().contains("outside"), "{explanation}");
+    for (group, ask) in [(None, "GPU=1"), (Some("old"), "")] {
+        assert_says(rig.lease("a", group, ask).unwrap_err(), &["GPU 0 of node `a` takes nothing new: it does not"]);
+    }
+    assert_eq!(rig.lease("a", Some("old"), "GPU=1").unwrap().gpu_ids, ["q"]);
+    rig.report(with_gpus("p q r"));
+    assert_eq!(rig.states("old new"), "created created");
+}
+
+#[test]
+fn a_dead_gpu_that_cannot_name_itself_keeps_its_number() {
+    let mut rig = Rig::new("");
+    for gpus in ["p q r", "q ! r", "q ! r"] {
+        rig.report(with_gpus(gpus));
+    }
+    let node = rig.scheduler.node("a").unwrap().node;
+    let gpus: Vec<_> = node.gpus.iter().map(|gpu| (gpu.uuid.as_str(), gpu.health.is_failed())).collect();
+    assert_eq!(gpus, [("p", true), ("q", false), ("r", false)]);
 }
 
 #[test]

@@ -143,6 +143,7 @@ impl Rig {
         LeaseRequest {
             node: node.into(),
             namespace: DEFAULT_NAMESPACE,
+            owner: "ann".into(),
             group: group.map(|name| self.get(name).id),
             bundle: None,
             generation: None,

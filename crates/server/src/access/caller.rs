@@ -131,6 +131,11 @@ impl Caller {
         for reason in &mut explanation.reasons {
             match reason {
                 Reason::Occupied { groups, .. } => groups.first.iter_mut().for_each(|(group, _)| self.veil(group)),
+                Reason::Leased { leases, .. } => {
+                    for (lease, _) in leases.first.iter_mut().filter(|(lease, _)| !self.sees(&lease.namespace)) {
+                        (lease.owner, lease.namespace) = (Name::new(), Name::new());
+                    }
+                }
                 Reason::HeldForOthers { groups } | Reason::Preempting { groups } => {
                     groups.first.iter_mut().for_each(|group| self.veil(group));
                 }

@@ -18,6 +18,7 @@ impl Engine {
             (request.group, request.namespace) = (Some(group.id), group.spec.namespace.clone());
         }
         caller.check_namespace(&request.namespace)?;
+        request.owner = caller.name();
         let request_id = request.request_id.clone();
         let view = self.scheduler.acquire_lease(request)?;
         if caller.sees(&view.lease.namespace) { Ok(view) } else { Err(Refusal::RequestIdReused(request_id).into()) }

@@ -77,6 +77,7 @@ impl Filter {
             (Some(GroupName { namespace, .. }), _) | (None, EventKind::NamespaceChanged(namespace)) => {
                 self.scope.covers(namespace)
             }
+            (None, EventKind::Lease(_, lease)) => self.scope.covers(&lease.namespace),
             (None, _) => self.scope.namespace.is_empty(),
         };
         in_scope

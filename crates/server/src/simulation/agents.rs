@@ -41,7 +41,7 @@ impl Agent {
         let resources = [(Resource::Cpu, Amount::whole(cpus)), (Resource::Gpu, Amount::whole(gpus))];
         let mut report = NodeReport::new(format!("n{number}").into(), resources.into_iter().collect());
         report.labels = Labels::parse([("rack", ["a", "b"][rng.usize(0..2)])]).unwrap();
-        let gpu = |device| Gpu { uuid: format!("GPU-{number}-{device}").into(), health: GpuHealth::Healthy };
+        let gpu = |device| Gpu { uuid: format!("GPU-{number}-{device}").into(), ..Gpu::default() };
         report.gpus = (0..gpus).map(gpu).collect();
         Self {
             whole: report.clone(),

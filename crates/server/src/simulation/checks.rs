@@ -118,7 +118,7 @@ impl World {
                 );
                 *cpu -= asked.get(&Resource::Cpu).0;
                 for device in seat.gpus.iter() {
-                    require!(node.healthy_gpus().contains(device), "in the store {} has a dead GPU", group.id);
+                    require!(node.working_gpus().contains(device), "in the store {} has a dead GPU", group.id);
                     gpus[device] -= asked.gpu().0.min(ONE);
                 }
                 require!(*cpu >= 0 && gpus.iter().all(|left| *left >= 0), "in the store {name} is overbooked");

@@ -96,6 +96,7 @@ impl World {
                 let request = LeaseRequest {
                     node: seat.as_ref().map_or(node, |host| host.name.clone()),
                     namespace: "default".into(),
+                    owner: Name::new(),
                     group: None,
                     bundle: None,
                     generation: None,

@@ -8,9 +8,9 @@ use super::{
     parts::{self, Coded, text},
     pb::{
         self,
-        entry::{BundlesLost, Empty, Kind, Placed, PriorityChanged},
+        entry::{BundlesLost, Empty, Kind, LeaseChanged, Placed, PriorityChanged},
     },
-    required,
+    records, required,
 };
 use crate::Entry;
 
@@ -33,6 +33,11 @@ pub fn encode(Entry { sequence, actor, event: Event { time, group, nodes, kind }
         EventKind::NodeForgotten => Kind::NodeForgotten(Empty {}),
         EventKind::NamespaceChanged(ref name) => Kind::NamespaceChanged(text(name)),
         EventKind::ConstraintsChanged => Kind::ConstraintsChanged(Empty {}),
+        EventKind::Lease(change, ref lease) => Kind::LeaseChanged(LeaseChanged {
+            change: change.code(),
+            id: lease.id.0,
+            lease: Some(records::lease(lease)),
+        }),
     };
     pb::Entry {
         sequence: *sequence,
@@ -67,6 +72,9 @@ impl Decoder {
             Kind::NodeForgotten(_) => EventKind::NodeForgotten,
             Kind::NamespaceChanged(name) => EventKind::NamespaceChanged(self.name(&name)),
             Kind::ConstraintsChanged(_) => EventKind::ConstraintsChanged,
+            Kind::LeaseChanged(LeaseChanged { change, id, lease }) => {
+                EventKind::Lease(Coded::from_code(change)?, self.lease(id, required(lease, "lease")?)?.into())
+            }
         };
         let group = stored.group.map(|group| self.group_name(group));
         let nodes = stored.nodes.iter().map(|node| self.name(node)).collect();

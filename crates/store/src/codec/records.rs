@@ -23,7 +23,7 @@ pub fn node(node: &Node) -> pb::Node {
         node_type: text(node_type),
         resources: Some(parts::resources(resources)),
         labels: labels.given().map(|(key, value)| parts::pair(key, value.as_str())).collect(),
-        gpus: gpus.iter().map(|Gpu { uuid, health }| pb::Gpu { uuid: text(uuid), health: health.code() }).collect(),
+        gpus: gpus.iter().map(gpu).collect(),
         drained: drain.is_some(),
         drain_deadline: drain.and_then(|drain| drain.deadline).map(|time| time.0),
         lost_at: loss.map(|loss| loss.at.0),
@@ -31,12 +31,18 @@ pub fn node(node: &Node) -> pb::Node {
     }
 }
 
+fn gpu(Gpu { uuid, health, problem, ordinal }: &Gpu) -> pb::Gpu {
+    pb::Gpu { uuid: text(uuid), health: health.code(), problem: text(problem), ordinal: *ordinal }
+}
+
 pub fn lease(lease: &Lease) -> pb::Lease {
-    let Lease { id: _, request_id, namespace, node, resources, gpus, bundle, revocation } = lease;
+    let Lease { id: _, request_id, namespace, owner, started_at, node, resources, gpus, bundle, revocation } = lease;
     let (gpus, high_gpus) = parts::halves(*gpus);
     pb::Lease {
         request_id: text(request_id),
         namespace: text(namespace),
+        owner: text(owner),
+        started_at: started_at.map(|time| time.0),
         node: text(node),
         resources: Some(parts::resources(resources)),
         gpus,
@@ -60,7 +66,9 @@ impl Decoder {
     }
 
     pub(super) fn node(&mut self, id: u64, stored: pb::Node) -> Result<Node, Unreadable> {
-        let gpu = |gpu: pb::Gpu| Ok(Gpu { uuid: gpu.uuid.into(), health: Coded::from_code(gpu.health)? });
+        let gpu = |pb::Gpu { uuid, health, problem, ordinal }| {
+            Ok(Gpu { uuid: uuid.into(), health: Coded::from_code(health)?, problem: problem.into(), ordinal })
+        };
         let cause = Coded::from_code(stored.loss_cause)?;
         let host = self.host(&stored.name, &stored.address);
         Ok(Node {
@@ -81,6 +89,8 @@ impl Decoder {
             id: LeaseId(id),
             request_id: stored.request_id.into(),
             namespace: self.name(&stored.namespace),
+            owner: self.name(&stored.owner),
+            started_at: stored.started_at.map(Time),
             node: self.name(&stored.node),
             resources: self.resources(stored.resources),
             gpus: parts::devices(stored.gpus, stored.high_gpus),

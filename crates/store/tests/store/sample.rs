@@ -185,7 +185,7 @@ fn nodes() -> impl Iterator<Item = Node> {
         node_type: "a100".into(),
         resources: resources(&[("CPU", "96"), ("GPU", "1"), ("memory", "400TB")]),
         labels: Labels::parse([("zone", "a"), ("spot", "")]).unwrap().on_node(format!("node-{id}").into()),
-        gpus: gpus.map(|(uuid, health)| Gpu { uuid: uuid.into(), health }).into(),
+        gpus: gpus.map(|(uuid, health)| Gpu { uuid: uuid.into(), health, ..Gpu::default() }).into(),
         drain,
         loss,
     })
@@ -199,6 +199,8 @@ fn leases() -> impl Iterator<Item = Lease> {
         id: LeaseId(id),
         request_id: "request".into(),
         namespace: "ml".into(),
+        owner: Name::new(),
+        started_at: None,
         node: "a".into(),
         resources: resources(&[("GPU", "2")]),
         gpus: [1, 100].into_iter().collect(),

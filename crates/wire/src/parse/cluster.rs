@@ -13,8 +13,14 @@ const DEFAULT_MAX_COUNT: u32 = 10_000;
 
 pub fn node_report(wire: &v1::NodeReport) -> Result<NodeReport, Invalid> {
     let gpu = |gpu: &v1::GpuReport| {
-        let health = if gpu.unhealthy { GpuHealth::Unhealthy } else { GpuHealth::Healthy };
-        Ok(Gpu { uuid: text(&gpu.uuid).field("uuid")?, health })
+        let health = match gpu {
+            v1::GpuReport { unhealthy: true, .. } => GpuHealth::Unhealthy,
+            v1::GpuReport { suspect: true, .. } => GpuHealth::Suspect,
+            _ => GpuHealth::Healthy,
+        };
+        let unsaid = if health == GpuHealth::Suspect { "no cause was given" } else { "" };
+        let problem = text_or(&gpu.problem, unsaid.into()).field("problem")?;
+        Ok(Gpu { uuid: text(&gpu.uuid).field("uuid")?, health, problem, ordinal: gpu.ordinal })
     };
     let report = NodeReport {
         name: checked_name(&wire.name).field("name")?,

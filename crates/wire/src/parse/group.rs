@@ -108,6 +108,7 @@ pub fn lease_request(wire: &v1::AcquireLeaseRequest) -> Result<LeaseRequest, Inv
     Ok(LeaseRequest {
         node: checked_name(&wire.node).field("node")?,
         namespace: namespace_name(&wire.namespace).field("namespace")?,
+        owner: Name::new(),
         group: None,
         bundle: wire.bundle,
         generation: wire.generation,

@@ -70,12 +70,14 @@ fn usage((resource, usage): &(Resource, Usage)) -> v1::Usage {
 fn gpu(gpu: &Gpu, usage: GpuUsage) -> v1::Gpu {
     let health = match gpu.health {
         GpuHealth::Healthy => v1::GpuHealth::Healthy,
+        GpuHealth::Suspect => v1::GpuHealth::Suspect,
         GpuHealth::Unhealthy => v1::GpuHealth::Unhealthy,
         GpuHealth::Missing => v1::GpuHealth::Missing,
     };
     v1::Gpu {
         uuid: text(&gpu.uuid),
         health: health.into(),
+        problem: text(&gpu.problem),
         busy: usage.busy,
         used: usage.used.to_string(),
         reserved: usage.reserved.to_string(),

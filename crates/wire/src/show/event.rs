@@ -1,9 +1,9 @@
 //! Entries of the decision record.
 
 use stook_api::v1::{self, EventKind as Kind};
-use stook_core::{Event, EventKind};
+use stook_core::{Event, EventKind, LeaseChange};
 
-use super::{decision, group_name, loss_cause, names, removal_cause, time};
+use super::{decision, group_name, loss_cause, names, reason::lease_name, removal_cause, time};
 
 /// `actor` is the credential that asked, or empty.
 pub fn event(event: &Event, sequence: u64, actor: &str) -> v1::Event {
@@ -44,5 +44,14 @@ fn facts(kind: &EventKind) -> (Kind, v1::Event) {
         EventKind::NodeForgotten => (Kind::NodeForgotten, none()),
         EventKind::NamespaceChanged(_) => (Kind::NamespaceChanged, none()),
         EventKind::ConstraintsChanged => (Kind::ConstraintsChanged, none()),
+        EventKind::Lease(change, lease) => {
+            let kind = match change {
+                LeaseChange::Granted => Kind::LeaseGranted,
+                LeaseChange::Revoked => Kind::LeaseRevoked,
+                LeaseChange::Released => Kind::LeaseReleased,
+                LeaseChange::Expired => Kind::LeaseExpired,
+            };
+            (kind, v1::Event { lease: Some(lease_name(&lease.name())), ..none() })
+        }
     }
 }

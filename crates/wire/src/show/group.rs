@@ -185,6 +185,10 @@ pub fn lease(view: &LeaseView, now: Time) -> v1::Lease {
         resources: amounts(lease.resources.iter()),
         gpus: devices(lease.gpus),
         gpu_ids: names(&view.gpu_ids),
+        gpu_ordinals: view.gpu_ordinals.clone(),
+        namespace: text(&lease.namespace),
+        owner: text(&lease.owner),
+        started_at: lease.started_at.map(time),
         ttl: Some(view.ttl.into()),
         bundle: lease.bundle.map(|bundle| v1::LeasedBundle {
             group_id: bundle.group.to_string(),

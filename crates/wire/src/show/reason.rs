@@ -1,7 +1,7 @@
 //! Verdicts, and the structured form of each reason.
 
 use stook_api::v1::{self, ReasonKind as Kind};
-use stook_core::{Extent, GroupName, Reason, Resource, Total, Verdict};
+use stook_core::{Extent, GroupName, LeaseName, Reason, Resource, Total, Verdict};
 
 use super::{group_name, names, text, time};
 
@@ -50,6 +50,13 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
             let groups = of_groups(groups.first.iter().map(|(group, _)| group));
             (Kind::Occupied, v1::Reason { subject: resource.to_string(), ..groups })
         }
+        Reason::Leased { resource, leases } => {
+            let leases = leases.first.iter().map(|(lease, _)| lease_name(lease)).collect();
+            (Kind::Leased, v1::Reason { subject: resource.to_string(), leases, ..none() })
+        }
+        Reason::SuspectGpus { nodes, .. } => {
+            (Kind::SuspectGpus, v1::Reason { subject: Resource::Gpu.to_string(), nodes: names(&nodes.first), ..none() })
+        }
         Reason::UsedOutside { resource, nodes, .. } => {
             (Kind::UsedOutside, v1::Reason { subject: resource.to_string(), nodes: names(&nodes.first), ..none() })
         }
@@ -75,6 +82,10 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::TryLargerNodes { count, .. } => (Kind::TryMoreNodes, figures("", count, "")),
         Reason::TryMoreNodes { count, like, .. } => (Kind::TryMoreNodes, figures(like, count, "")),
     }
+}
+
+pub(super) fn lease_name(lease: &LeaseName) -> v1::LeaseName {
+    v1::LeaseName { id: lease.id.to_string(), owner: text(&lease.owner), namespace: text(&lease.namespace) }
 }
 
 fn figures(subject: impl ToString, asked: impl ToString, available: impl ToString) -> v1::Reason {
