@@ -32,9 +32,9 @@ pub struct Config {
 #[derive(Debug, Clone, Default)]
 pub struct Security {
     pub tls: Option<TlsFiles>,
-    /// Without this, every caller is an admin.
+    /// Without this, the server's own Unix user and root are admins, and other local users are viewers.
     pub credentials: Option<PathBuf>,
-    /// Allows an address other than loopback without both of those.
+    /// Allows an address other than loopback without both of those, and without credentials makes everyone an admin.
     pub insecure: bool,
 }
 

@@ -10,7 +10,7 @@ use tracing::{error, info, warn};
 
 use crate::{
     Config,
-    access::Keyring,
+    access::{Door, Keyring, LocalUsers},
     grpc::{Api, Gate},
     http,
     net::{Certificate, Listener},
@@ -41,6 +41,10 @@ impl Server {
         let grpc = Listener::bind(config.listen, "--listen")?;
         let pages = config.http.map(|address| Listener::bind(address, "--http")).transpose()?;
         let (address, http_address) = (grpc.address, pages.as_ref().map(|pages| pages.address));
+        let door = match &keyring {
+            Some(keyring) => Door::Tokens(keyring.clone()),
+            None => Door::Local(LocalUsers::new(address, config.security.insecure)?.into()),
+        };
         if config.store_options.advertise.is_empty() && !address.ip().is_unspecified() {
             config.store_options.advertise = address.to_string();
         }
@@ -49,13 +53,13 @@ impl Server {
 
         let supervisor = Arc::new(Supervisor::new(store, config.clone()));
         let (api, tasks) = (Api::new(supervisor.clone(), &config), Tasks::default());
-        let gate = Gate::new(api.clone(), keyring.clone(), &tasks)?;
+        let gate = Gate::new(api.clone(), &tasks)?;
         let ((ended, leading), leader) = (oneshot::channel(), supervisor.clone());
         thread::Builder::new().name("commit".into()).spawn(move || ended.send(leader.run()))?;
-        tasks.spawn(grpc.serve(gate, certificate.clone(), tasks.clone()));
+        tasks.spawn(grpc.serve(gate, door.clone(), certificate.clone(), tasks.clone()));
         if let Some(pages) = pages {
-            let router = TowerToHyperService::new(http::router(api, keyring.clone(), pages.address));
-            tasks.spawn(pages.serve(router, certificate.clone(), tasks.clone()));
+            let router = TowerToHyperService::new(http::router(api, pages.address));
+            tasks.spawn(pages.serve(router, door, certificate.clone(), tasks.clone()));
         }
         if let Some(certificate) = certificate {
             tasks.spawn(follow(move || certificate.reload(), tasks.clone()));

@@ -86,7 +86,7 @@ struct Access {
     /// The credentials that may call
     #[arg(long, env = "STOOK_CREDENTIALS", value_name = "FILE")]
     credentials: Option<PathBuf>,
-    /// Listen beyond loopback without both TLS and credentials
+    /// Listen beyond loopback without both TLS and credentials. Without credentials, make everyone an admin
     #[arg(long, env = "STOOK_INSECURE", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
     insecure: bool,
 }

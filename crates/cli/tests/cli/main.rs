@@ -5,6 +5,7 @@ mod docs;
 mod files;
 mod import;
 mod live;
+mod local_users;
 mod offline;
 mod serve;
 #[path = "../support/mod.rs"]

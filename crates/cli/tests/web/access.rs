@@ -70,3 +70,14 @@ fn every_answer_carries_the_policy() {
         assert_eq!(headers["x-content-type-options"], "nosniff");
     }
 }
+
+#[test]
+fn another_site_may_link_to_a_page_and_not_load_it() {
+    let web = Web::start("");
+    let status = |site, use_| web.get("/history?q=a", &[("sec-fetch-site", site), ("sec-fetch-dest", use_)]).status;
+    for site in ["cross-site", "same-site"] {
+        assert_eq!(["empty", "image", "script", "iframe", "object"].map(|use_| status(site, use_)), [403; 5]);
+        assert_eq!(status(site, "document"), 200);
+    }
+    assert_eq!([status("same-origin", "empty"), status("none", "document")], [200; 2]);
+}

@@ -26,7 +26,7 @@ pub enum Need {
     Admin,
 }
 
-/// The holder of a token or, by default, anyone on a server without access control.
+/// The holder of a token, or a Unix user. The default is a nameless admin: the server itself, or anyone under `--insecure`.
 #[derive(Debug, Clone, Default)]
 pub struct Caller(pub(super) Option<Arc<Identity>>);
 
@@ -36,14 +36,37 @@ pub(super) struct Identity {
     pub credential: Arc<Credential>,
     /// Set when the token or its rights change, which ends the streams that it opened.
     pub revoked: AtomicBool,
+    proof: Proof,
+}
+
+/// How the server knows who calls.
+#[derive(Debug)]
+pub(super) enum Proof {
+    Token,
+    /// With the users who are admins, in words.
+    Connection {
+        admins: Arc<str>,
+    },
+}
+
+impl Identity {
+    pub fn new(credential: Arc<Credential>, proof: Proof) -> Self {
+        Self { name: (&credential.name).into(), credential, revoked: false.into(), proof }
+    }
+}
+
+impl From<Identity> for Caller {
+    fn from(identity: Identity) -> Self {
+        Self(Some(identity.into()))
+    }
 }
 
 impl Caller {
     pub fn of<T>(request: &tonic::Request<T>) -> Self {
-        request.extensions().get().cloned().unwrap_or_default()
+        request.extensions().get().cloned().expect("the gate has admitted the call")
     }
 
-    /// Empty without access control.
+    /// That of the credential or the Unix user. Empty if the user is unknown.
     pub fn name(&self) -> Name {
         self.0.as_ref().map(|identity| identity.name.clone()).unwrap_or_default()
     }
@@ -64,7 +87,18 @@ impl Caller {
             (Role::User, _) => "a user, and may only work with groups and leases",
             (Role::Agent, _) => "an agent, and may only report nodes",
         };
-        Err(Failure::Denied(format!("credential `{}` is {scope}", identity.name)))
+        let name = &identity.name;
+        Err(Failure::Denied(match &identity.proof {
+            Proof::Token => format!("credential `{name}` is {scope}"),
+            Proof::Connection { admins } => {
+                let who = if name.is_empty() { "an unknown local user".into() } else { format!("Unix user `{name}`") };
+                format!(
+                    "{who} is {scope}: this server has no credentials, so only {admins} may do more. Run this as such a \
+                     user, or restart the server with credentials (`stook access init`), or with --insecure to make \
+                     everyone an admin"
+                )
+            }
+        }))
     }
 
     /// For calls that last.

@@ -11,7 +11,11 @@ use hashbrown::HashMap;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{Caller, Credential, Credentials, Need, caller::Identity, credentials::hash};
+use super::{
+    Caller, Credential, Credentials,
+    caller::{Identity, Proof},
+    credentials::hash,
+};
 use crate::Failure;
 
 pub struct Keyring {
@@ -35,13 +39,8 @@ impl Keyring {
             let grants = credential.tokens.iter().filter(|grant| grant.holds_at(now));
             for hash in grants.filter_map(|grant| hex::decode(&grant.sha256).ok()) {
                 let unchanged = earlier.get(&hash).is_some_and(|identity| identity.credential == rights);
-                let identity = unchanged.then(|| earlier.remove(&hash)).flatten().unwrap_or_else(|| {
-                    Arc::new(Identity {
-                        name: (&rights.name).into(),
-                        credential: rights.clone(),
-                        revoked: false.into(),
-                    })
-                });
+                let kept = unchanged.then(|| earlier.remove(&hash)).flatten();
+                let identity = kept.unwrap_or_else(|| Identity::new(rights.clone(), Proof::Token).into());
                 current.insert(hash, identity);
             }
         }
@@ -51,7 +50,7 @@ impl Keyring {
     }
 
     /// Reads `Bearer TOKEN` or, for browsers, `Basic` with the token as the password.
-    pub fn admit(&self, headers: &HeaderMap, need: Need) -> Result<Caller, Failure> {
+    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller, Failure> {
         let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let hash = match header {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => hash(token.trim().as_bytes()),
@@ -62,7 +61,6 @@ impl Keyring {
             _ => return Err(Failure::Unauthenticated("this server needs a token, as `authorization: Bearer TOKEN`")),
         };
         let identity = self.by_hash.read().get(hash.as_ref()).cloned();
-        let caller = Caller(Some(identity.ok_or(Failure::Unauthenticated("the token is unknown or has expired"))?));
-        caller.meets(need).map(|()| caller)
+        Ok(Caller(Some(identity.ok_or(Failure::Unauthenticated("the token is unknown or has expired"))?)))
     }
 }

@@ -1,9 +1,14 @@
 //! Admits each gRPC call before its message is read, and hands it to its service.
 
-use std::{convert::Infallible, future::ready, sync::Arc};
+use std::{convert::Infallible, future::ready};
 
+use axum::response::IntoResponse;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use hyper::{Request, Response, body::Incoming};
+use hyper::{
+    Method, Request, Response, StatusCode, Version,
+    body::Incoming,
+    header::{self, HeaderValue},
+};
 use stook_api::{
     DESCRIPTORS, MAX_MESSAGE_BYTES,
     v1::{
@@ -20,13 +25,13 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 use super::Api;
 use crate::{
-    access::{Keyring, Need},
+    access::{self, Need},
     metrics::Calls,
     run::Role,
     tasks::Tasks,
 };
 
-/// What each call needs. A secured server does not serve a method that is missing here.
+/// What each call needs. A method that is missing here is not served.
 fn need(path: &str) -> Option<Need> {
     Some(match path.strip_prefix('/')?.split_once('/')? {
         (groups_server::SERVICE_NAME, method) => match method {
@@ -57,12 +62,11 @@ pub struct Gate {
     /// The busiest service skips the router.
     groups: GroupsServer<Api>,
     others: Routes,
-    keyring: Option<Arc<Keyring>>,
     calls: Calls,
 }
 
 impl Gate {
-    pub fn new(api: Api, keyring: Option<Arc<Keyring>>, tasks: &Tasks) -> anyhow::Result<Self> {
+    pub fn new(api: Api, tasks: &Tasks) -> anyhow::Result<Self> {
         let (reporter, health) = tonic_health::server::health_reporter();
         tasks.spawn(report_health(reporter, api.supervisor.role()));
         let reflection = || {
@@ -80,18 +84,30 @@ impl Gate {
             .add_service(AutoscalerServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
         let calls = api.supervisor.activity.calls.clone();
         let groups = GroupsServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { groups, others: others.prepare(), keyring, calls })
+        Ok(Self { groups, others: others.prepare(), calls })
     }
+}
 
-    fn admit(&self, request: &mut Request<Incoming>) -> Result<(), Status> {
-        let Some(keyring) = &self.keyring else { return Ok(()) };
-        let need = need(request.uri().path()).ok_or_else(|| Status::unimplemented("there is no such method"))?;
-        if need != Need::Nothing {
-            let caller = keyring.admit(request.headers(), need)?;
-            request.extensions_mut().insert(caller);
-        }
-        Ok(())
-    }
+/// A web page can have a browser post any bytes here, though not over HTTP/2 without TLS, not with this content type
+/// unless the server agrees first, and never without an `Origin`.
+fn is_grpc<B>(request: &Request<B>) -> bool {
+    let kind = request.headers().get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    request.version() == Version::HTTP_2
+        && request.method() == Method::POST
+        && matches!(kind.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+        && !request.headers().contains_key(header::ORIGIN)
+}
+
+fn not_grpc() -> Response<Body> {
+    let text = "this port answers only gRPC; the dashboard is on the port that --http names\n";
+    (StatusCode::UNSUPPORTED_MEDIA_TYPE, [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text)
+        .into_response()
+        .map(Body::new)
+}
+
+fn admit(request: &mut Request<Incoming>) -> Result<(), Status> {
+    let need = need(request.uri().path()).ok_or_else(|| Status::unimplemented("there is no such method"))?;
+    Ok(access::admit(request, need)?)
 }
 
 impl hyper::service::Service<Request<Incoming>> for Gate {
@@ -100,8 +116,11 @@ impl hyper::service::Service<Request<Incoming>> for Gate {
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
+        if !is_grpc(&request) {
+            return ready(Ok(not_grpc())).boxed();
+        }
         let call = self.calls.begin(request.uri().path(), |path| need(path).is_some());
-        let answer = match self.admit(&mut request) {
+        let answer = match admit(&mut request) {
             Err(refusal) => ready(Ok(refusal.into_http())).boxed(),
             Ok(()) if request.uri().path().starts_with("/stook.v1.Groups/") => self.groups.clone().call(request),
             Ok(()) => self.others.clone().call(request).boxed(),

@@ -1,9 +1,6 @@
-//! What stands before every handler: the check of the host, the caller's credential, and the headers for browsers.
+//! What stands before every handler: the checks of the host and the site, the caller's credential, and the headers for browsers.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-};
+use std::net::{IpAddr, SocketAddr};
 
 use axum::{
     extract::{Request, State},
@@ -14,7 +11,7 @@ use axum::{
 
 use crate::{
     Failure,
-    access::{Caller, Keyring, Need},
+    access::{self, Need},
 };
 
 const HEADERS: [(&str, &str); 5] = [
@@ -36,6 +33,8 @@ pub async fn shield(State(address): State<SocketAddr>, request: Request, next: N
         let refusal = "this server listens on loopback, and answers only to `localhost` or a loopback address; \
                        a proxy must send one of those as the Host\n";
         (StatusCode::FORBIDDEN, refusal).into_response()
+    } else if is_cross_site(&request) {
+        (StatusCode::FORBIDDEN, "another site may link to these pages, but not load them\n").into_response()
     } else {
         next.run(request).await
     };
@@ -57,23 +56,22 @@ fn names_loopback(request: &Request) -> bool {
     })
 }
 
-pub async fn admit(
-    State((keyring, need)): State<(Option<Arc<Keyring>>, Need)>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    if need != Need::Nothing {
-        match keyring.map_or(Ok(Caller::default()), |keyring| keyring.admit(request.headers(), need)) {
-            Ok(caller) => _ = request.extensions_mut().insert(caller),
-            Err(failure @ Failure::Denied(_)) => {
-                return (StatusCode::FORBIDDEN, format!("{failure}\n")).into_response();
-            }
-            Err(failure) => {
-                let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="stook: give a token as the password""#)];
-                let message = format!("{failure}\nIn a browser, give the token as the password, with any user name.\n");
-                return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
-            }
+/// Whether a page of another site asks, other than by a link. It could not read the answer, but it could time a search
+/// that the browser makes with the visitor's token. Another port of the same host is `same-site`.
+fn is_cross_site(request: &Request) -> bool {
+    let said = |name| request.headers().get(name).map(HeaderValue::as_bytes);
+    !matches!(said("sec-fetch-site"), None | Some(b"same-origin" | b"none"))
+        && said("sec-fetch-dest") != Some(b"document")
+}
+
+pub async fn admit(State(need): State<Need>, mut request: Request, next: Next) -> Response {
+    match access::admit(&mut request, need) {
+        Ok(()) => next.run(request).await,
+        Err(failure @ Failure::Denied(_)) => (StatusCode::FORBIDDEN, format!("{failure}\n")).into_response(),
+        Err(failure) => {
+            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="stook: give a token as the password""#)];
+            let message = format!("{failure}\nIn a browser, give the token as the password, with any user name.\n");
+            (StatusCode::UNAUTHORIZED, challenge, message).into_response()
         }
     }
-    next.run(request).await
 }

@@ -17,13 +17,7 @@ use axum::{
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use self::snapshots::Snapshots;
-use crate::{
-    Failure,
-    access::{Keyring, Need},
-    engine::Engine,
-    grpc::Api,
-    metrics,
-};
+use crate::{Failure, access::Need, engine::Engine, grpc::Api, metrics};
 
 /// A scrape goes without the cluster's figures after this long, as it is when the engine is stuck that the others
 /// matter most. Prometheus gives up after 10 s by default.
@@ -56,9 +50,9 @@ fn routes() -> Vec<(&'static str, Need, MethodRouter<Site>)> {
 }
 
 /// `address` is where it will be served.
-pub fn router(api: Api, keyring: Option<Arc<Keyring>>, address: SocketAddr) -> Router {
+pub fn router(api: Api, address: SocketAddr) -> Router {
     let add = |router: Router<Site>, (path, need, handler): (_, _, MethodRouter<Site>)| {
-        router.route(path, handler.layer(from_fn_with_state((keyring.clone(), need), guard::admit)))
+        router.route(path, handler.layer(from_fn_with_state(need, guard::admit)))
     };
     let site = Site { api, snapshots: Arc::default(), writers: Arc::new(Semaphore::new(2)) };
     let router = routes().into_iter().fold(Router::new(), add);

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use hyper::{
     Request, Response,
     body::{Body, Incoming},
-    service::Service,
+    service::{Service, service_fn},
 };
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::either::Either;
 
 use super::Certificate;
-use crate::{limits, tasks::Tasks};
+use crate::{access::Door, limits, tasks::Tasks};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Every agent reconnects at once after a restart.
@@ -51,7 +51,7 @@ impl Listener {
         }
     }
 
-    pub async fn serve<S, B>(self, service: S, certificate: Option<Arc<Certificate>>, tasks: Tasks)
+    pub async fn serve<S, B>(self, service: S, door: Door, certificate: Option<Arc<Certificate>>, tasks: Tasks)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static>,
         S: Clone + Send + 'static,
@@ -68,7 +68,13 @@ impl Listener {
                 }
             };
             let (service, certificate, stopping) = (service.clone(), certificate.clone(), tasks.stopping.child_token());
+            let door = door.clone();
             tasks.spawn(async move {
+                let Some(peer) = stopping.run_until_cancelled(door.meet(&stream)).await else { return };
+                let service = service_fn(move |mut request: Request<Incoming>| {
+                    request.extensions_mut().insert(peer.clone());
+                    service.call(request)
+                });
                 let stream = timeout(HANDSHAKE_TIME, handshake(stream, certificate));
                 let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(stream).await else { return };
                 let protocol = protocol();

@@ -1,6 +1,7 @@
 //! The service as its clients see it: real sockets, real redb, and the generated stubs with nothing between.
 
 mod access;
+mod browsers;
 mod groups;
 mod lifecycle;
 mod limits;
