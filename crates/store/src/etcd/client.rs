@@ -160,9 +160,15 @@ impl Client {
     }
 }
 
+/// Whether another member, or another try, may give a better answer. etcd has only its messages to tell some apart.
 fn may_pass(status: &Status) -> bool {
     match status.code() {
         Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown | Code::Internal => true,
+        // From a learner, a member that is still starting or one that has just ceased to lead. Before 3.6, the first
+        // two say `Unavailable`.
+        Code::FailedPrecondition => true,
+        // Some user or role changed while the call was under way.
+        Code::InvalidArgument => status.message().contains("revision of auth store is old"),
         // The same code also reports a full database.
         Code::ResourceExhausted => status.message().contains("too many requests"),
         _ => false,
@@ -189,5 +195,28 @@ fn tls_config(files: &EtcdTls) -> Result<Option<ClientTlsConfig>, Error> {
             Ok(Some(trusting(ca)?.identity(Identity::from_pem(read(cert)?, read(key)?))))
         }
         _ => Err(Error::Unusable("TLS to etcd needs --etcd-ca, and --etcd-cert and --etcd-key go together".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_answers_that_a_person_must_act_on_end_a_call() {
+        for (code, message, passes) in [
+            (Code::FailedPrecondition, "rpc not supported for learner", true),
+            (Code::FailedPrecondition, "not capable", true),
+            (Code::FailedPrecondition, "not leader", true),
+            (Code::InvalidArgument, "revision of auth store is old", true),
+            (Code::ResourceExhausted, "too many requests", true),
+            (Code::InvalidArgument, "user name is empty", false),
+            (Code::InvalidArgument, "request is too large", false),
+            (Code::ResourceExhausted, "mvcc: database space exceeded", false),
+            (Code::PermissionDenied, "permission denied", false),
+            (Code::DataLoss, "corrupt cluster", false),
+        ] {
+            assert_eq!(may_pass(&Status::new(code, format!("etcdserver: {message}"))), passes, "{message}");
+        }
     }
 }

@@ -95,6 +95,17 @@ fn commits_pass_a_member_that_is_dead_or_silent() {
 }
 
 #[test]
+fn calls_pass_a_learner() {
+    let Some(mut etcd) = EtcdCluster::start(1) else { return };
+    let location = format!("etcd://{},{}", etcd.add_learner(), etcd.members[0].address);
+    let voter = format!("etcd://{}", etcd.members[0].address);
+    lead(&*server(&voter, "a:1")).session.commit(&batch(1, [put(group(1, 1))])).unwrap();
+    let file = Backup::take(&location.parse().unwrap(), Options::default()).unwrap();
+    assert_eq!(Backup::read(file, "the backup").unwrap().contents().revision, 1);
+    lead(&*server(&location, "a:1")).session.commit(&batch(2, [put(group(2, 1))])).unwrap();
+}
+
+#[test]
 fn tls_checks_both_sides() {
     let folder = tempfile::tempdir().unwrap();
     let save = |name: &str, pem: String| {

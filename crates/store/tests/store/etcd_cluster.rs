@@ -18,6 +18,7 @@ use std::{
 
 pub struct EtcdCluster {
     pub members: Vec<Member>,
+    peers: Vec<String>,
     folder: tempfile::TempDir,
 }
 
@@ -46,29 +47,52 @@ impl EtcdCluster {
         let addresses: Vec<_> = ports.into_iter().map(|port| port.local_addr().unwrap().to_string()).collect();
         let (clients, peers) = addresses.split_at(size);
         let all: Vec<_> = peers.iter().enumerate().map(|(n, peer)| format!("m{n}=http://{peer}")).collect();
-        let mut cluster = Self { members: Vec::new(), folder: tempfile::tempdir().unwrap() };
-        for (n, (client, peer)) in clients.iter().zip(peers).enumerate() {
-            let process = Command::new("etcd")
-                .current_dir(&cluster.folder)
-                .args([format!("--name=m{n}"), format!("--initial-cluster={}", all.join(","))])
-                .args(["listen", "advertise"].map(|role| format!("--{role}-client-urls={scheme}://{client}")))
-                .args(["listen", "initial-advertise"].map(|role| format!("--{role}-peer-urls=http://{peer}")))
-                .args(flags)
-                .stdout(Stdio::null())
-                .stderr(fs::File::create(cluster.folder.path().join(format!("m{n}.log"))).unwrap())
-                .spawn();
-            cluster.members.push(Member { address: client.clone(), process: process.unwrap() });
+        let mut cluster = Self { members: Vec::new(), peers: all, folder: tempfile::tempdir().unwrap() };
+        for (client, peer) in clients.iter().zip(peers) {
+            cluster.spawn(scheme, client, peer, flags);
         }
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while !(0..size).all(|n| cluster.log(n).contains("ready to serve client requests")) {
-            if Instant::now() > deadline || cluster.members.iter_mut().any(|m| m.process.try_wait().unwrap().is_some())
-            {
-                (0..size).for_each(|n| eprintln!("{}", cluster.log(n)));
-                return None;
+        cluster.await_members().then_some(cluster)
+    }
+
+    fn spawn(&mut self, scheme: &str, client: &str, peer: &str, flags: &[String]) {
+        let n = self.members.len();
+        let process = Command::new("etcd")
+            .current_dir(&self.folder)
+            .args([format!("--name=m{n}"), format!("--initial-cluster={}", self.peers.join(","))])
+            .args(["listen", "advertise"].map(|role| format!("--{role}-client-urls={scheme}://{client}")))
+            .args(["listen", "initial-advertise"].map(|role| format!("--{role}-peer-urls=http://{peer}")))
+            .args(flags)
+            .stdout(Stdio::null())
+            .stderr(fs::File::create(self.folder.path().join(format!("m{n}.log"))).unwrap())
+            .spawn();
+        self.members.push(Member { address: client.into(), process: process.unwrap() });
+    }
+
+    fn await_members(&mut self) -> bool {
+        let (size, deadline) = (self.members.len(), Instant::now() + Duration::from_secs(60));
+        while !(0..size).all(|n| self.log(n).contains("ready to serve client requests")) {
+            if Instant::now() > deadline || self.members.iter_mut().any(|m| m.process.try_wait().unwrap().is_some()) {
+                (0..size).for_each(|n| eprintln!("{}", self.log(n)));
+                return false;
             }
             thread::sleep(Duration::from_millis(50));
         }
-        Some(cluster)
+        true
+    }
+
+    /// Adds a member that has no vote yet, and returns its address.
+    pub fn add_learner(&mut self) -> String {
+        let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [client, peer] = ports.map(|port| port.local_addr().unwrap().to_string());
+        let body = format!(r#"{{"peerURLs": ["http://{peer}"], "isLearner": true}}"#);
+        let (mut socket, mut answer) = (TcpStream::connect(&self.members[0].address).unwrap(), String::new());
+        write!(socket, "POST /v3/cluster/member/add HTTP/1.0\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        socket.read_to_string(&mut answer).unwrap();
+        assert!(answer.contains("isLearner"), "{answer}");
+        self.peers.push(format!("m{}=http://{peer}", self.members.len()));
+        self.spawn("http", &client, &peer, &["--initial-cluster-state=existing".into()]);
+        assert!(self.await_members());
+        client
     }
 
     fn log(&self, member: usize) -> String {
