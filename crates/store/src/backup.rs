@@ -5,7 +5,7 @@
 
 use std::{
     io,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use bytes::{Buf, Bytes};
@@ -13,18 +13,15 @@ use stook_core::{Change, Counters, Record};
 
 use crate::{
     Batch, Contents, Error, Location, Options, Store,
-    codec::{Encoder, Unreadable},
+    codec::{Encoder, Unreadable, pb},
     connect, folder,
     log::{self, Fault, Slot, Tenure, Values, page},
 };
 
 const MAGIC: &[u8] = b"stook backup\n";
 
-/// More ids and revisions than a server can give out in a second.
-const IDS_PER_SECOND: u64 = 1_000_000;
-
-fn unix_seconds() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 pub fn write(values: &[(Slot, Bytes)], options: &Options, out: &mut dyn io::Write) -> Result<(), Fault> {
@@ -32,7 +29,7 @@ pub fn write(values: &[(Slot, Bytes)], options: &Options, out: &mut dyn io::Writ
         let written = pieces.into_iter().try_for_each(|piece| out.write_all(piece));
         written.map_err(|error| Error::Failed(format!("cannot write the backup: {error}")))
     };
-    append([MAGIC, &unix_seconds().to_le_bytes()])?;
+    append([MAGIC, &unix_time().as_secs().to_le_bytes()])?;
     log::write_snapshot(values, options, |_, sealed| append([&(sealed.len() as u32).to_le_bytes(), &sealed]))?;
     Ok(())
 }
@@ -115,7 +112,7 @@ impl Backup {
         }
         let mut values = self.values.clone();
         if !how.keep_ids {
-            let skip = page::seal(&Encoder::default().page(&self.skip_ids()));
+            let skip = page::seal(&self.skip_ids());
             values.push((Slot { index: 1, page: 0, part: 0 }, skip));
         }
         let index = old.last().map_or(0, |(slot, _)| slot.index + 1);
@@ -125,8 +122,9 @@ impl Backup {
     }
 
     /// The gap grows with the backup's age, so a second restore of the same file also passes the ids of the first.
-    fn skip_ids(&self) -> Batch {
-        let gap = (unix_seconds().saturating_sub(self.made_at) + 1) * IDS_PER_SECOND;
+    fn skip_ids(&self) -> pb::Page {
+        // No server gives out more than one id, revision or sequence number in a microsecond.
+        let gap = (unix_time().saturating_sub(Duration::from_secs(self.made_at)).as_micros() + 1_000_000) as u64;
         let counters = self.contents.records.iter().find_map(|record| match record {
             Record::Counters(counters) => Some(*counters),
             _ => None,
@@ -134,6 +132,7 @@ impl Backup {
         let Counters { group, node, lease } = counters.unwrap_or_default();
         let counters = Counters { group: group + gap, node: node + gap, lease: lease + gap };
         let changes = vec![Change::Put(Record::Counters(counters))];
-        Batch { revision: self.contents.revision + gap, changes, history: Vec::new() }
+        let batch = Batch { revision: self.contents.revision + gap, changes, ..Batch::default() };
+        pb::Page { sequence: self.contents.sequence + gap, ..Encoder::default().page(&batch) }
     }
 }

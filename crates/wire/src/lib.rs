@@ -2,5 +2,6 @@
 //!
 //! No I/O belongs here. [`parse`] names the field of each fault, as in `bundles[2].resources.GPU`; [`show`] cannot fail.
 
+pub mod clock;
 pub mod parse;
 pub mod show;

@@ -7,6 +7,7 @@
 //! | `STOOK_TEST_LINUX=required` | The same without strace or user namespaces |
 
 mod backup;
+mod clock;
 mod disk;
 #[path = "../../../store/tests/store/etcd_cluster.rs"]
 mod etcd_cluster;

@@ -2,11 +2,11 @@
 //!
 //! Readers keep their own place, so a slow one holds nobody up. It learns that it fell behind when it next reads.
 
-use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use parking_lot::RwLock;
 use stook_core::{Change, Group, Record};
-use stook_store::{Batch, Entry};
+use stook_store::{Batch, Contents, Entry};
 use tokio::sync::watch;
 
 use crate::limits;
@@ -28,10 +28,16 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(revision: u64, history: Vec<Entry>, history_events: usize) -> Self {
-        let mut log = Log::new(history.first().map_or(0, |first| first.sequence - 1), history_events);
-        history.into_iter().for_each(|entry| log.push(entry.sequence, entry));
-        let groups = Log::new(revision, GROUP_CHANGES).into();
+    /// Takes the history out of `contents`.
+    pub fn new(contents: &mut Contents, history_events: usize) -> Self {
+        let start = contents.history.first().map_or(contents.sequence, |first| first.sequence - 1);
+        let mut log = Log::new(start, history_events);
+        for entry in std::mem::take(&mut contents.history) {
+            log.skip_to(entry.sequence - 1);
+            log.push(entry.sequence, entry);
+        }
+        log.skip_to(contents.sequence);
+        let groups = Log::new(contents.revision, GROUP_CHANGES).into();
         Self { groups, history: log.into(), published: watch::Sender::new(()) }
     }
 
@@ -79,20 +85,33 @@ pub struct Log<T> {
     items: VecDeque<(u64, u32, T)>,
     start: u64,
     end: u64,
+    /// Positions that a restore has passed over. Whoever has one knows of things that are undone.
+    skipped: Vec<Range<u64>>,
     weight: usize,
     capacity: usize,
 }
 
 impl<T> Log<T> {
-    /// The positions from which a reader misses nothing.
-    pub fn kept(&self) -> RangeInclusive<u64> {
-        self.start..=self.end
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Whether a reader from `position` misses nothing.
+    pub fn keeps(&self, position: u64) -> bool {
+        (self.start..=self.end).contains(&position) && !self.skipped.iter().any(|gap| gap.contains(&position))
+    }
+
+    fn skip_to(&mut self, position: u64) {
+        if position > self.end {
+            self.skipped.push(self.end + 1..position);
+            self.end = position;
+        }
     }
 }
 
 impl<T: Weighted> Log<T> {
     fn new(start: u64, capacity: usize) -> Self {
-        Self { items: VecDeque::new(), start, end: start, weight: 0, capacity }
+        Self { items: VecDeque::new(), start, end: start, skipped: Vec::new(), weight: 0, capacity }
     }
 
     fn push(&mut self, position: u64, item: T) {
@@ -147,12 +166,13 @@ pub struct Reached {
 }
 
 impl<T: Weighted> Page<T> {
-    /// Takes the first wanted items after `position`.
-    pub fn read(&mut self, log: &RwLock<Log<T>>, mut position: u64, wanted: impl Fn(&T) -> bool) -> Reached {
+    /// Takes the first wanted items `after` a position, or else the oldest that are kept.
+    pub fn read(&mut self, log: &RwLock<Log<T>>, mut after: Option<u64>, wanted: impl Fn(&T) -> bool) -> Reached {
         let mut missed = false;
         loop {
             let log = log.read();
-            missed |= !log.kept().contains(&position);
+            let mut position = after.unwrap_or(log.start);
+            missed |= !log.keeps(position);
             let first = log.index_after(position);
             for (next, weight, item) in log.items.range(first..).take(SCAN) {
                 if wanted(item) && !self.offer(*weight as usize, || item.clone()) {
@@ -163,6 +183,7 @@ impl<T: Weighted> Page<T> {
             if first + SCAN >= log.items.len() {
                 return Reached { position: log.end, more: false, missed };
             }
+            after = Some(position);
         }
     }
 
@@ -175,19 +196,20 @@ impl<T: Weighted> Page<T> {
         wanted: impl Fn(&T) -> bool,
     ) -> Reached {
         let end = log.read().end;
-        let mut through = end.min(last);
+        let (mut through, mut full) = (end.min(last), false);
         'scan: while through > position {
             let log = log.read();
             let range = log.index_after(position)..log.index_after(through);
             through = position;
             for (at, weight, item) in log.items.range(range).rev().take(SCAN) {
                 if wanted(item) && !self.offer(*weight as usize, || item.clone()) {
+                    full = true;
                     break 'scan;
                 }
                 through = at - 1;
             }
         }
         self.items.reverse();
-        Reached { position: end, more: false, missed: false }
+        Reached { position: end, more: false, missed: !full && position > 0 && !log.read().keeps(position) }
     }
 }

@@ -7,7 +7,7 @@ mod feed;
 use std::mem;
 
 pub use feed::{Feed, Log, Page, Weighted};
-use stook_store::{Batch, Error, Fence, Session};
+use stook_store::{Batch, ClockReading, Error, Fence, Session};
 
 /// Shows something to the outside. Dropping it instead tells the caller that the store failed.
 pub type Reply = Box<dyn FnOnce() + Send>;
@@ -17,11 +17,18 @@ pub type Reply = Box<dyn FnOnce() + Send>;
 pub struct Work {
     pub batch: Batch,
     pub replies: Vec<Reply>,
+    /// The system's clock was set, which the next term must know of even if nothing else happens.
+    clock_was_set: bool,
 }
 
 impl Work {
+    pub fn note_clock(&mut self, reading: ClockReading) {
+        let last = self.batch.clock.replace(reading);
+        self.clock_was_set |= last.is_some_and(|last| last.offset != reading.offset);
+    }
+
     fn needs_commit(&self) -> bool {
-        !self.batch.changes.is_empty() || !self.batch.history.is_empty()
+        !self.batch.changes.is_empty() || !self.batch.history.is_empty() || self.clock_was_set
     }
 
     fn is_empty(&self) -> bool {
@@ -32,6 +39,7 @@ impl Work {
     pub fn settle(&mut self, session: &mut dyn Session, fence: &dyn Fence, feed: &Feed) -> Result<(), Error> {
         if self.needs_commit() {
             session.commit(&self.batch)?;
+            self.clock_was_set = false;
             feed.publish(&mut self.batch);
         } else if !fence.holds() {
             return Err(Error::Deposed);
@@ -59,10 +67,12 @@ impl Pipeline {
             work.batch.changes.clear();
             work.batch.history.clear();
             work.replies.clear();
+            work.clock_was_set = false;
         } else if !self.committing && self.open.is_empty() && !work.needs_commit() {
             return mem::take(&mut work.replies);
         }
-        self.open.batch.revision = work.batch.revision;
+        (self.open.batch.revision, self.open.batch.clock) = (work.batch.revision, work.batch.clock);
+        self.open.clock_was_set |= mem::take(&mut work.clock_was_set);
         self.open.batch.changes.append(&mut work.batch.changes);
         self.open.batch.history.append(&mut work.batch.history);
         self.open.replies.append(&mut work.replies);
@@ -93,6 +103,7 @@ impl Pipeline {
 
     /// How many changes and replies wait for the next commit.
     pub fn backlog(&self) -> usize {
-        self.open.batch.changes.len() + self.open.batch.history.len() + self.open.replies.len()
+        let Work { batch, replies, clock_was_set } = &self.open;
+        batch.changes.len() + batch.history.len() + replies.len() + usize::from(*clock_was_set)
     }
 }

@@ -62,8 +62,10 @@ impl Engine {
             Record::Node(node) if node.loss.is_none() => Some(node.name().clone()),
             _ => None,
         };
+        let mut liveness = Liveness::new(timing, contents.records.iter().filter_map(live_node));
+        contents.records.iter().for_each(|record| liveness.note_record(record));
         let mut engine = Self {
-            liveness: Liveness::new(timing, contents.records.iter().filter_map(live_node)),
+            liveness,
             scheduler: Scheduler::restore(settings, now, std::mem::take(&mut contents.records))?,
             work: Work::default(),
             agents: Agents::default(),
@@ -72,7 +74,7 @@ impl Engine {
             searches: Vec::new(),
             searches_begun: 0,
             searches_ended: 0,
-            sequence: contents.history.last().map_or(0, |entry| entry.sequence),
+            sequence: contents.sequence,
             listened: Duration::ZERO,
             next_tidy: now,
         };
@@ -178,6 +180,11 @@ impl Engine {
                 self.waiters.remove(&Topic::Change(key));
             }
         }
+        for change in &effects.changes {
+            if let Change::Put(record) = change {
+                self.liveness.note_record(record);
+            }
+        }
         let batch = &mut self.work.batch;
         batch.revision += effects.changes.len() as u64;
         batch.changes.append(&mut effects.changes);
@@ -188,6 +195,7 @@ impl Engine {
             };
             let actor = if asked.map(|group| group.id) == subject { actor.clone() } else { Name::new() };
             self.agents.notice(&event);
+            self.liveness.note_event(&event);
             self.sequence += 1;
             batch.history.push(Entry { sequence: self.sequence, actor, event });
         }

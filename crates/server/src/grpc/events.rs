@@ -9,7 +9,7 @@ use stook_wire::{
 };
 use tonic::Response;
 
-use super::{Answer, Api, HEAVY, Stream, groups::Scope, respond};
+use super::{Answer, Api, HEAVY, Stream, groups::Scope, offload};
 use crate::{Failure, access::Caller, commit::Page};
 
 impl Api {
@@ -19,15 +19,21 @@ impl Api {
         request: v1::ListEventsRequest,
     ) -> Answer<v1::ListEventsResponse> {
         let (filter, term) = (Filter::new(caller.clone(), request.filter)?, self.term()?);
-        respond(HEAVY, move || {
+        let after = request.after_sequence;
+        let read = move || {
             let (mut page, wanted) = (Page::new(request.page_size), |entry: &Entry| filter.matches(entry));
             let reached = match request.latest {
-                true => page.read_latest(&term.feed.history, request.after_sequence, u64::MAX, wanted),
-                false => page.read(&term.feed.history, request.after_sequence, wanted),
+                true => page.read_latest(&term.feed.history, after, u64::MAX, wanted),
+                false => page.read(&term.feed.history, (after > 0).then_some(after), wanted),
             };
-            v1::ListEventsResponse { more: reached.more, ..shown(page.items, reached.position, &caller) }
-        })
-        .await
+            match reached.missed {
+                true => Err(Failure::TooOld(format!("event {after}"))),
+                false => {
+                    Ok(v1::ListEventsResponse { more: reached.more, ..shown(page.items, reached.position, &caller) })
+                }
+            }
+        };
+        Ok(Response::new(offload(HEAVY, read).await??))
     }
 
     pub(super) fn follow_events(

@@ -37,10 +37,13 @@ impl Api {
         after: Option<u64>,
     ) -> Result<Watch<T>, Failure> {
         let (term, _permit) = (self.term()?, self.admit_watcher()?);
-        let (published, kept) = (term.feed.subscribe(), log(&term.feed).read().kept());
-        let position = after.unwrap_or(*kept.end());
+        let published = term.feed.subscribe();
+        let (position, kept) = {
+            let log = log(&term.feed).read();
+            (after.unwrap_or(log.end()), after.is_none_or(|after| log.keeps(after)))
+        };
         let watch = Watch { term, caller, log, unit, position, published, _permit };
-        if kept.contains(&position) { Ok(watch) } else { Err(watch.too_old()) }
+        if kept { Ok(watch) } else { Err(watch.too_old()) }
     }
 }
 
@@ -67,22 +70,26 @@ impl<T: Weighted + Send + Sync + 'static> Watch<T> {
     }
 
     async fn next(&mut self, wanted: &(impl Fn(&T) -> bool + Sync)) -> Result<Page<T>, Failure> {
-        let told = self.position;
+        let (told, mut ended) = (self.position, None);
         loop {
             self.caller.still_valid()?;
             let mut page = Page::new(0);
-            let reached = page.read((self.log)(&self.term.feed), self.position, wanted);
+            let reached = page.read((self.log)(&self.term.feed), Some(self.position), wanted);
             if reached.missed {
                 return Err(self.too_old());
             }
             self.position = reached.position;
-            if !page.items.is_empty() || self.position - told >= PROGRESS {
+            // The next leader can resume only from the very last position, so that is told before the end.
+            if !page.items.is_empty() || self.position - told >= if ended.is_some() { 1 } else { PROGRESS } {
                 return Ok(page);
+            }
+            if let Some(failure) = ended {
+                return Err(failure);
             }
             tokio::select! {
                 biased;
                 _ = self.published.changed() => {}
-                failure = self.term.ended() => return Err(failure),
+                failure = self.term.ended() => ended = Some(failure),
             }
         }
     }

@@ -50,11 +50,11 @@ impl Term {
         fence: Arc<dyn Fence>,
         busy: Seconds,
     ) -> anyhow::Result<(Self, Machinery)> {
-        let mut clock = Clock::new();
+        let clock = Clock::resume(contents.clock);
         let engine = Engine::restore(config.scheduler.clone(), config.timing(), &mut contents, clock.now());
         let engine = engine.map_err(|fault| anyhow::anyhow!("the records in {} disagree: {fault}", config.store))?;
         let term = Self {
-            feed: Feed::new(contents.revision, contents.history, config.store_options.history_events),
+            feed: Feed::new(&mut contents, config.store_options.history_events),
             cluster_id: contents.cluster_id,
             pulses: engine.pulses(),
             fence,
@@ -155,7 +155,9 @@ impl Term {
         let mut round = Round::default();
         while self.inbox.take(&mut round, engine.next_wake().since(clock.now())) {
             let began = Instant::now();
-            engine.advance(clock.now());
+            let reading = clock.read();
+            engine.advance(reading.time);
+            engine.work().note_clock(reading);
             round.run(&mut engine);
             engine.take_searches().into_iter().for_each(|search| _ = searches.send(search));
             busy.inc_by(began.elapsed().as_secs_f64());

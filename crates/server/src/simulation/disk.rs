@@ -30,7 +30,8 @@ pub struct Disk {
 impl Disk {
     pub fn load(&self) -> Contents {
         let (records, history) = (self.records.values().cloned().collect(), self.history.last().cloned());
-        Contents { cluster_id: "simulated".into(), revision: self.revision, records, history: Vec::from_iter(history) }
+        let (sequence, history) = (history.as_ref().map_or(0, |entry| entry.sequence), Vec::from_iter(history));
+        Contents { revision: self.revision, records, history, sequence, ..Contents::default() }
     }
 
     fn apply(&mut self, change: &Change) {

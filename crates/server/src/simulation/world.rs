@@ -51,7 +51,7 @@ impl Server {
         let mut contents = disk.load();
         let engine = Engine::restore(settings.clone(), TIMING, &mut contents, now);
         let engine = engine.map_err(|fault| format!("the store does not load: {fault}"))?;
-        let feed = Feed::new(contents.revision, contents.history, 16);
+        let feed = Feed::new(&mut contents, 16);
         Ok(Self { engine, pipeline: Pipeline::default(), feed, writing: None, searches: Vec::new() })
     }
 }

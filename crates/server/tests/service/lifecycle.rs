@@ -71,10 +71,51 @@ async fn a_live_server_gives_a_backup() {
     site.create(spec("g", "CPU=1", 1)).await.unwrap();
     let chunks = site.cluster().backup(v1::BackupRequest {}).await.unwrap().into_inner();
     let file: Vec<u8> = chunks.map_ok(|chunk| chunk.data).try_concat().await.unwrap();
+    site.create(spec("undone", "CPU=1", 1)).await.unwrap();
     let folder = tempfile::TempDir::new().unwrap();
     let copy = Config::local(folder.path());
     let backup = stook_store::Backup::read(file, "the backup").unwrap();
     backup.restore(&copy.store, Default::default(), Default::default()).unwrap();
     let restored = Site::with(|config| config.store = copy.store).await;
     assert_eq!(restored.get("g").await.unwrap().id, site.get("g").await.unwrap().id);
+
+    let undone = site.events(Default::default()).await[1].sequence;
+    restored.create(spec("new", "CPU=1", 1)).await.unwrap();
+    let restored = restored.restart().await;
+    assert!(restored.events(Default::default()).await[1].sequence > undone);
+    assert_eq!(events_after(&restored, undone - 1).await, Ok(1));
+    assert_eq!(events_after(&restored, undone).await, Err("REVISION_TOO_OLD".into()));
+}
+
+async fn events_after(site: &Site, after_sequence: u64) -> Result<usize, String> {
+    let page = site.cluster().list_events(v1::ListEventsRequest { after_sequence, ..Default::default() }).await;
+    page.map(|page| page.get_ref().events.len()).map_err(|status| reason::<()>(Err(status)))
+}
+
+#[tokio::test]
+async fn a_list_of_events_skips_none_silently() {
+    let site = Site::with(|config| config.store_options.history_events = 3).await;
+    for _ in 0..5 {
+        site.create(spec("", "CPU=1", 1)).await.unwrap();
+    }
+    let too_old = || Err("REVISION_TOO_OLD".into());
+    for (after, expected) in [(0, Ok(3)), (1, too_old()), (2, Ok(3)), (5, Ok(0)), (6, too_old())] {
+        assert_eq!(events_after(&site, after).await, expected, "after {after}");
+    }
+}
+
+#[tokio::test]
+async fn a_watch_resumes_after_a_clean_stop() {
+    let site = Site::start().await;
+    let mut watch = site.watch(None).await.unwrap();
+    site.create(spec("g", "CPU=1", 1)).await.unwrap();
+    next(&mut watch).await.unwrap();
+    let mut revision = next(&mut watch).await.unwrap().revision;
+    // It raises the revision, and changes no group.
+    let _agent = site.agent(vec![node("a", "GPU=1")]).await;
+    let site = site.restart().await;
+    while let Ok(response) = next(&mut watch).await {
+        revision = response.revision;
+    }
+    assert_eq!(reason(site.watch(Some(revision)).await), "OK");
 }

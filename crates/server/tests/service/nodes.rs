@@ -115,3 +115,16 @@ async fn pages_list_each_node_once() {
     assert_eq!((first.nodes.len(), &*second.next_page_token), (300, ""));
     assert_eq!(first.nodes.into_iter().chain(second.nodes).map(|node| node.name).collect_vec(), names);
 }
+
+#[tokio::test]
+async fn drained_nodes_that_are_switched_off_are_no_mass_outage() {
+    let site = impatient().await;
+    let nodes = |numbers: std::ops::Range<u32>| numbers.map(|number| node(&format!("n{number}"), "CPU=1")).collect();
+    let (_steady, stopping) = (site.agent(nodes(5..14)).await, site.agent(nodes(0..5)).await);
+    for number in 1..5 {
+        let request = v1::DrainNodeRequest { name: format!("n{number}"), ..Default::default() };
+        site.cluster().drain_node(request).await.unwrap();
+    }
+    drop(stopping);
+    eventually("the loss", async || site.node("n0").await.state() == NodeState::Lost).await;
+}

@@ -69,7 +69,13 @@ impl Encoder {
         });
         let changes = changes.collect();
         let history = batch.history.iter().map(|entry| self.bytes(&entry::encode(entry))).collect();
-        pb::Page { changes, history, revision: batch.revision, ..Default::default() }
+        let clock = batch.clock.map(|crate::ClockReading { time, offset, boot, booted_at }| pb::ClockReading {
+            time: time.0,
+            offset,
+            boot,
+            booted_at: booted_at.0,
+        });
+        pb::Page { changes, history, clock, revision: batch.revision, ..Default::default() }
     }
 
     fn change(&mut self, key: Key, record: Option<&Record>) -> pb::Change {

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use hashbrown::HashSet;
+use stook_core::Time;
 
 use super::{Fault, Slot, page};
 use crate::{
-    Contents, Options,
+    ClockReading, Contents, Entry, Options,
     codec::{Decoder, Unreadable, pb},
 };
 
@@ -24,6 +25,8 @@ pub struct Extent {
 pub struct Replayed {
     pub cluster_id: String,
     pub revision: u64,
+    pub sequence: u64,
+    pub clock: Option<pb::ClockReading>,
     /// Oldest first, and within the limits.
     pub history: Vec<Bytes>,
     pub extent: Extent,
@@ -53,6 +56,7 @@ pub fn replay(
         if expected_index.is_none() {
             (found.revision, found.extent.head) = (page.revision, slot.index);
         }
+        (found.sequence, found.clock) = (found.sequence.max(page.sequence), found.clock.or(page.clock));
         if in_snapshot {
             found.extent.snapshot_weight += page::weight(&page);
             found.cluster_id += &page.cluster_id;
@@ -91,10 +95,15 @@ pub fn replay(
 
 pub fn load(values: &[(Slot, Bytes)], options: &Options) -> Result<(Contents, Extent), Fault> {
     let (mut decoder, mut records) = (Decoder::default(), Vec::new());
-    let Replayed { cluster_id, revision, history, extent } = replay(values, options, |change| {
+    let Replayed { cluster_id, revision, sequence, clock, history, extent } = replay(values, options, |change| {
         records.push(decoder.record(&change)?);
         Ok(())
     })?;
-    let history = history.into_iter().map(|entry| decoder.entry(&entry)).collect::<Result<_, _>>()?;
-    Ok((Contents { cluster_id, revision, records, history }, extent))
+    let history: Vec<Entry> = history.into_iter().map(|entry| decoder.entry(&entry)).collect::<Result<_, _>>()?;
+    let sequence = history.last().map_or(0, |entry| entry.sequence).max(sequence);
+    let pb::ClockReading { time, offset, boot, booted_at } = clock.unwrap_or_default();
+    // Format 1 has no reading.
+    let time = history.last().map_or(Time(time), |entry| entry.event.time.max(Time(time)));
+    let clock = ClockReading { time, offset, boot, booted_at: Time(booted_at) };
+    Ok((Contents { cluster_id, revision, records, history, sequence, clock }, extent))
 }

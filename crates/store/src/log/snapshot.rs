@@ -26,6 +26,7 @@ pub fn write_snapshot(
         pages.with_room_for(entry.len())?.history.push(entry);
     }
     (pages.open.cluster_id, pages.open.revision) = (found.cluster_id, found.revision);
+    (pages.open.sequence, pages.open.clock) = (found.sequence, found.clock);
     pages.close()?;
     Ok(pages.weight)
 }

@@ -110,7 +110,7 @@ fn step(state: &mut BTreeMap<Key, Record>, revision: u64, random: &mut fastrand:
             Change::Put(record)
         }
     };
-    Batch { revision, changes: (0..revision % 20).map(change).collect(), history: Vec::new() }
+    Batch { revision, changes: (0..revision % 20).map(change).collect(), ..Batch::default() }
 }
 
 #[test]

@@ -157,6 +157,6 @@ fn restore_replaces_only_when_told(place: &Place) {
     restore(true, false).unwrap();
     let found = reload(&place.location, &options);
     let Record::Counters(Counters { group, node, lease }) = found.records[0] else { panic!() };
-    assert!([group, node, lease, found.revision].iter().all(|last| *last > 1_000_000));
+    assert!([group, node, lease, found.revision, found.sequence].iter().all(|last| *last > 1_000_000));
     assert_eq!(found.records[1..], sample::records(&all)[1..]);
 }

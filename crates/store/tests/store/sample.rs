@@ -57,7 +57,12 @@ pub fn entry(sequence: u64, kind: EventKind) -> Entry {
 }
 
 pub fn batch(revision: u64, changes: impl IntoIterator<Item = Change>) -> Batch {
-    Batch { revision, changes: changes.into_iter().collect(), history: vec![entry(revision, EventKind::Queued)] }
+    Batch {
+        revision,
+        changes: changes.into_iter().collect(),
+        history: vec![entry(revision, EventKind::Queued)],
+        clock: None,
+    }
 }
 
 pub fn records(batch: &Batch) -> Vec<Record> {
@@ -87,7 +92,7 @@ pub fn format_1() -> Batch {
     let shapes = vec![Run { shape: Arc::new(shape.unwrap()), count: 700_000 }];
     records.push(Record::RecentShapes(Arc::new(RecentShapes { shapes, in_gangs: 2_560_000 })));
     let history = events().into_iter().zip(1..).map(|(kind, sequence)| entry(sequence, kind)).collect();
-    Batch { revision: 15, changes: records.into_iter().map(Change::Put).collect(), history }
+    Batch { revision: 15, changes: records.into_iter().map(Change::Put).collect(), history, clock: None }
 }
 
 /// Format 1's values, and a group with an owner and labels. Like `format_1`, it must match its files.

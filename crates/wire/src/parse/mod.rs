@@ -58,7 +58,8 @@ pub fn duration(span: &Option<stook_api::Duration>) -> Result<Option<Duration>, 
 
 /// Times before the epoch count as the epoch.
 pub fn time(stamp: &stook_api::Timestamp) -> Time {
-    Time::from_secs(stamp.seconds.max(0) as u64) + Duration::from_nanos(stamp.nanos.max(0) as u64)
+    let nanos = Duration::from_nanos(stamp.nanos.max(0) as u64);
+    crate::clock::from_system(Time::from_secs(stamp.seconds.max(0) as u64) + nanos)
 }
 
 /// Text that may be empty.

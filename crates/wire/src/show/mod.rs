@@ -14,6 +14,7 @@ pub use reason::*;
 use stook_core::{Devices, Name, Resource, Time, Total};
 
 pub fn time(time: Time) -> stook_api::Timestamp {
+    let time = crate::clock::to_system(time);
     stook_api::Timestamp { seconds: (time.0 / 1_000_000) as i64, nanos: (time.0 % 1_000_000 * 1000) as i32 }
 }
 

@@ -11,8 +11,8 @@ use std::{
 };
 
 use dashmap::DashMap;
-use hashbrown::HashMap;
-use stook_core::{Name, NodeReport};
+use hashbrown::{HashMap, HashSet};
+use stook_core::{Event, EventKind, Name, NodeReport, Record};
 
 /// One heartbeat stream, or a set of nodes for which no stream speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,6 +112,8 @@ pub struct Liveness {
     owners: HashMap<Name, SessionId>,
     /// Sessions whose claims are to be tried at the next sweep.
     claimants: BTreeSet<SessionId>,
+    /// Nodes that may be switched off on purpose, so that their silence is no sign of an outage.
+    drained: HashSet<Name>,
     last_id: u64,
     suspended: bool,
 }
@@ -119,10 +121,24 @@ pub struct Liveness {
 impl Liveness {
     /// `restored` nodes count as silent from now.
     pub fn new(timing: Timing, restored: impl IntoIterator<Item = Name>) -> Self {
-        let (pulses, sessions, owners, claimants) = Default::default();
-        let mut liveness = Self { timing, pulses, sessions, owners, claimants, last_id: 0, suspended: false };
+        let (pulses, sessions, owners, claimants, drained) = Default::default();
+        let mut liveness = Self { timing, pulses, sessions, owners, claimants, drained, last_id: 0, suspended: false };
         liveness.orphan(restored.into_iter().collect());
         liveness
+    }
+
+    pub fn note_record(&mut self, record: &Record) {
+        match record {
+            Record::Node(node) if node.drain.is_some() => _ = self.drained.insert(node.name().clone()),
+            Record::Node(node) => _ = self.drained.remove(node.name()),
+            _ => {}
+        }
+    }
+
+    pub fn note_event(&mut self, event: &Event) {
+        if matches!(event.kind, EventKind::NodeForgotten) {
+            event.nodes.iter().for_each(|node| _ = self.drained.remove(node));
+        }
     }
 
     pub fn timing(&self) -> Timing {
@@ -326,8 +342,11 @@ impl Liveness {
     }
 
     fn declare_losses(&mut self, silent: &[SessionId], findings: &mut Findings) {
-        let count: usize = silent.iter().map(|id| self.sessions[id].nodes.len()).sum();
-        self.suspended = count >= 5 && count * 3 > self.owners.len();
+        let nodes = || silent.iter().map(|id| &self.sessions[id].nodes);
+        let all: usize = nodes().map(BTreeMap::len).sum();
+        let is_outage = |excused: usize| all - excused >= 5 && (all - excused) * 3 > self.owners.len() - excused;
+        let drained = || nodes().flat_map(BTreeMap::keys).filter(|node| self.drained.contains(*node)).count();
+        self.suspended = is_outage(0) && (self.drained.is_empty() || is_outage(drained()));
         for id in silent {
             let Some(mut pulse) = self.pulses.0.get_mut(id) else { continue };
             if self.suspended {

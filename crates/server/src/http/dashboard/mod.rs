@@ -87,7 +87,8 @@ struct Frame {
 
 impl Frame {
     fn new(viewer: Name) -> Self {
-        Self { viewer, now: Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
+        let now = Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { viewer, now: stook_wire::clock::from_system(now) }
     }
 
     fn since(&self, time: &Time) -> Span {

@@ -126,6 +126,6 @@ pub fn counted(count: impl Display, noun: &str) -> String {
 }
 
 pub fn clock(time: impl Borrow<Time>) -> String {
-    let time = Timestamp::from_microsecond(time.borrow().0 as i64).unwrap_or_default();
+    let time = Timestamp::from_microsecond(stook_wire::clock::to_system(*time.borrow()).0 as i64).unwrap_or_default();
     time.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
