@@ -13,6 +13,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = compiler.encode_file_descriptor_set();
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), &descriptors)?;
 
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("methods.rs"), methods(&compiler))?;
+
     tonic_prost_build::configure()
         .btree_map(".")
         .codec_path("crate::codec::Codec")
@@ -25,4 +27,23 @@ fn main() -> Result<(), Box<dyn Error>> {
         .preserve_proto_field_names()
         .build(&[".stook"])?;
     Ok(())
+}
+
+/// A constant for each call, such as `GET_GROUP`.
+fn methods(compiler: &protox::Compiler) -> String {
+    let mut code = String::new();
+    for service in compiler.descriptor_pool().services() {
+        for method in service.methods() {
+            let (name, request, response) = (method.name(), method.input(), method.output());
+            let words = name.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_uppercase()));
+            code += &format!(
+                "pub const {}: Method<v1::{}, v1::{}> = Method::new(\"/{}/{name}\");\n",
+                words.skip(1).collect::<String>(),
+                request.name(),
+                response.name(),
+                service.full_name(),
+            );
+        }
+    }
+    code
 }

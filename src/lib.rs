@@ -1,6 +1,7 @@
 //! The `stook.v1` wire types and gRPC stubs, generated from `proto/`, where they are documented.
 
 pub mod codec;
+pub mod method;
 
 pub use pbjson_types::{Duration, Timestamp};
 

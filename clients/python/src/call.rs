@@ -27,7 +27,7 @@ impl<T> From<Result<T, Error>> for Answer<T> {
         result.map_or_else(
             |error| Self::Error {
                 code: format!("{:?}", error.code()),
-                reason: error.reason().into(),
+                reason: error.reason_name().into(),
                 message: error.to_string(),
             },
             Self::Ok,

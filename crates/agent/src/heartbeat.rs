@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use stook_client::{
-    Client, Code, Error, Result, duration,
+    Client, Code, Error, ErrorReason, Result, duration,
     v1::{HeartbeatResponse, RefusedNode},
 };
 use tokio::time::{Instant, sleep, sleep_until};
@@ -37,7 +37,7 @@ pub async fn report(client: Client, reports: Reports) -> Result<Infallible> {
         let unreachable = matches!(error, Error::Unreachable { .. });
         // An agent that has worked waits for its token to be mended, since its nodes have bundles to lose.
         let has_worked = !agent.outbox.cluster_id.is_empty();
-        if !unreachable && (!has_worked || error.reason() == "WRONG_CLUSTER") {
+        if !unreachable && (!has_worked || error.reason() == ErrorReason::WrongCluster) {
             return Err(error);
         }
         if !std::mem::replace(&mut agent.in_outage, true) {

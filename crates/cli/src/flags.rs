@@ -24,6 +24,14 @@ pub fn duration(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
+/// A value that `none` clears. It is not a plain `Option`, to which clap gives another meaning.
+#[derive(Clone)]
+pub struct OrNone<T>(pub Option<T>);
+
+pub fn or_none<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Result<OrNone<T>, Invalid> {
+    (!same_word(text.trim(), "none")).then(|| parse(text)).transpose().map(OrNone)
+}
+
 /// Names with their values, as the API takes resources, labels and selectors.
 pub type Pairs = BTreeMap<String, String>;
 

@@ -4,7 +4,7 @@ use std::{error::Error as _, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
-use stook_api::MAX_MESSAGE_BYTES;
+use stook_api::{MAX_MESSAGE_BYTES, method::Method, v1::ErrorReason};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::{Code, Request, Status, Streaming, client::Grpc, codegen::http::uri::PathAndQuery, transport::Channel};
 
@@ -18,41 +18,45 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 impl Client {
-    pub(crate) async fn unary<Response>(&self, path: &'static str, request: &impl Message) -> Result<Response>
+    pub(crate) async fn unary<Asked: Message, Response>(
+        &self,
+        method: Method<Asked, Response>,
+        request: &Asked,
+    ) -> Result<Response>
     where
         Response: Message + Default + 'static,
     {
-        self.unary_held(path, request, Duration::ZERO).await
+        self.unary_held(method, request, Duration::ZERO).await
     }
 
     /// A call whose answer may rightly take `hold` longer than others.
-    pub(crate) async fn unary_held<Response>(
+    pub(crate) async fn unary_held<Asked: Message, Response>(
         &self,
-        path: &'static str,
-        request: &impl Message,
+        method: Method<Asked, Response>,
+        request: &Asked,
         hold: Duration,
     ) -> Result<Response>
     where
         Response: Message + Default + 'static,
     {
         let body = encode(request)?;
-        self.retry(hold, |grpc| self.send(grpc, path, body.clone())).await
+        self.retry(hold, |grpc| self.send(grpc, method.path, body.clone())).await
     }
 
     /// A call that asks the server to hold its answer. After a failure it asks for no hold, or a server that is back
     /// could not be told from one that is not.
-    pub(crate) async fn long_poll<Request: Message, Response>(
+    pub(crate) async fn long_poll<Asked: Message, Response>(
         &self,
-        path: &'static str,
+        method: Method<Asked, Response>,
         hold: Duration,
-        request: impl Fn(Duration) -> Request,
+        request: impl Fn(Duration) -> Asked,
     ) -> Result<Response>
     where
         Response: Message + Default + 'static,
     {
         let mut first = Some(hold);
         let mut body = || request(first.take().unwrap_or_default()).encode_to_vec().into();
-        self.retry(hold, |grpc| self.send(grpc, path, body())).await
+        self.retry(hold, |grpc| self.send(grpc, method.path, body())).await
     }
 
     async fn send<Response>(&self, mut grpc: Grpc<Channel>, path: &'static str, body: Bytes) -> Result<Response, Status>
@@ -64,10 +68,10 @@ impl Client {
         Ok(response.into_inner())
     }
 
-    pub(crate) async fn open_stream<Response>(
+    pub(crate) async fn open_stream<Asked: Message, Response>(
         &self,
-        path: &'static str,
-        request: &impl Message,
+        method: Method<Asked, Response>,
+        request: &Asked,
         hold: Duration,
     ) -> Result<Streaming<Response>>
     where
@@ -76,7 +80,7 @@ impl Client {
         let body = &encode(request)?;
         self.retry(hold, |mut grpc| async move {
             ready(&mut grpc).await?;
-            let (request, path) = (self.request(body.clone()), PathAndQuery::from_static(path));
+            let (request, path) = (self.request(body.clone()), PathAndQuery::from_static(method.path));
             Ok(grpc.server_streaming(request, path, Encoded::default()).await?.into_inner())
         })
         .await
@@ -174,7 +178,7 @@ fn encode(request: &impl Message) -> Result<Bytes> {
     if body.len() > MAX_MESSAGE_BYTES {
         return Err(Error::Refused {
             code: Code::InvalidArgument,
-            reason: "REQUEST_TOO_LARGE".into(),
+            reason: ErrorReason::RequestTooLarge.as_str_name().into(),
             message: format!("the request has {} bytes, and the limit is {MAX_MESSAGE_BYTES}", body.len()),
             field: None,
         });

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use stook_api::v1::{self, Namespace, Node, NodeRequest};
+use stook_api::{
+    method,
+    v1::{self, Namespace, Node, NodeRequest},
+};
 
 use crate::{Client, Result, call::SLOW};
 
 impl Client {
     pub async fn status(&self) -> Result<v1::Status> {
-        self.unary("/stook.v1.Cluster/GetStatus", &v1::GetStatusRequest {}).await
+        self.unary(method::GET_STATUS, &v1::GetStatusRequest {}).await
     }
 
     pub async fn list_nodes_page(&self, request: &v1::ListNodesRequest) -> Result<v1::ListNodesResponse> {
-        self.unary("/stook.v1.Cluster/ListNodes", request).await
+        self.unary(method::LIST_NODES, request).await
     }
 
     /// Every node by name, lost ones too.
@@ -30,27 +33,27 @@ impl Client {
     }
 
     pub async fn get_node(&self, name: &str) -> Result<Node> {
-        self.unary("/stook.v1.Cluster/GetNode", &NodeRequest { name: name.into() }).await
+        self.unary(method::GET_NODE, &NodeRequest { name: name.into() }).await
     }
 
     /// Keeps new bundles off the node. With a deadline, the node counts as lost after that long.
     pub async fn drain_node(&self, name: &str, deadline: Option<Duration>) -> Result<Node> {
         let request = v1::DrainNodeRequest { name: name.into(), deadline: deadline.map(Into::into) };
-        self.unary("/stook.v1.Cluster/DrainNode", &request).await
+        self.unary(method::DRAIN_NODE, &request).await
     }
 
     pub async fn undrain_node(&self, name: &str) -> Result<Node> {
-        self.unary("/stook.v1.Cluster/UndrainNode", &NodeRequest { name: name.into() }).await
+        self.unary(method::UNDRAIN_NODE, &NodeRequest { name: name.into() }).await
     }
 
     /// Drops a lost or silent node, with its bundles.
     pub async fn forget_node(&self, name: &str) -> Result<()> {
-        self.unary("/stook.v1.Cluster/ForgetNode", &NodeRequest { name: name.into() }).await
+        self.unary(method::FORGET_NODE, &NodeRequest { name: name.into() }).await.map(drop)
     }
 
     /// One page of the decision record.
     pub async fn list_events_page(&self, request: &v1::ListEventsRequest) -> Result<v1::ListEventsResponse> {
-        self.unary("/stook.v1.Cluster/ListEvents", request).await
+        self.unary(method::LIST_EVENTS, request).await
     }
 
     /// Every matching event that is kept, oldest first, and the sequence number to watch from.
@@ -67,24 +70,28 @@ impl Client {
         }
     }
 
+    /// Changes the limits that the request names, and leaves the others.
+    pub async fn update_namespace(&self, request: &v1::UpdateNamespaceRequest) -> Result<v1::UpdateNamespaceResponse> {
+        self.unary(method::UPDATE_NAMESPACE, request).await
+    }
+
+    /// Replaces all the namespace's limits.
     pub async fn set_namespace(&self, namespace: &Namespace) -> Result<Namespace> {
-        self.unary("/stook.v1.Cluster/SetNamespace", namespace).await
+        self.unary(method::SET_NAMESPACE, namespace).await
     }
 
     pub async fn delete_namespace(&self, name: &str) -> Result<()> {
-        self.unary("/stook.v1.Cluster/DeleteNamespace", &v1::DeleteNamespaceRequest { name: name.into() }).await
+        self.unary(method::DELETE_NAMESPACE, &v1::DeleteNamespaceRequest { name: name.into() }).await.map(drop)
     }
 
     pub async fn list_namespaces(&self) -> Result<Vec<Namespace>> {
-        let response: v1::ListNamespacesResponse =
-            self.unary("/stook.v1.Cluster/ListNamespaces", &v1::ListNamespacesRequest {}).await?;
+        let response = self.unary(method::LIST_NAMESPACES, &v1::ListNamespacesRequest {}).await?;
         Ok(response.namespaces)
     }
 
     /// A backup file of all that the server has stored.
     pub async fn backup(&self) -> Result<Vec<u8>> {
-        let mut chunks =
-            self.open_stream::<v1::BackupChunk>("/stook.v1.Cluster/Backup", &v1::BackupRequest {}, SLOW).await?;
+        let mut chunks = self.open_stream(method::BACKUP, &v1::BackupRequest {}, SLOW).await?;
         let mut file = Vec::new();
         while let Some(chunk) = chunks.message().await? {
             file.extend(chunk.data);

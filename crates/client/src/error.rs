@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 
-use stook_api::v1;
+use stook_api::v1::{self, ErrorReason};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
@@ -20,7 +20,7 @@ pub enum Error {
     #[error("{message}")]
     Refused {
         code: Code,
-        /// Stable across releases, such as `NAME_TAKEN`.
+        /// The name of an [`ErrorReason`], which may be one of a newer server.
         reason: String,
         message: String,
         /// The field at fault, where the server names one.
@@ -37,10 +37,16 @@ impl Error {
         }
     }
 
-    pub fn reason(&self) -> &str {
+    /// `Unspecified` if the server gave none, or one that this version does not know.
+    pub fn reason(&self) -> ErrorReason {
+        ErrorReason::from_str_name(self.reason_name()).unwrap_or_default()
+    }
+
+    /// The reason as text, such as `NAME_TAKEN`.
+    pub fn reason_name(&self) -> &str {
         match self {
-            Self::Options(_) => "INVALID_OPTIONS",
-            Self::Unreachable { .. } => "UNREACHABLE",
+            Self::Options(_) => ErrorReason::InvalidOptions.as_str_name(),
+            Self::Unreachable { .. } => ErrorReason::Unreachable.as_str_name(),
             Self::Refused { reason, .. } => reason,
         }
     }
@@ -73,7 +79,7 @@ pub(crate) fn is_transient(status: &Status) -> bool {
 }
 
 pub(crate) fn is_overloaded(status: &Status) -> bool {
-    status.get_details_error_info().is_some_and(|info| info.reason == "OVERLOADED")
+    status.get_details_error_info().is_some_and(|info| info.reason == ErrorReason::Overloaded.as_str_name())
 }
 
 pub(crate) fn never_connected(status: &Status) -> bool {
@@ -96,7 +102,8 @@ pub(crate) fn cause(status: &Status) -> String {
 
 /// The address to which a standby points.
 pub(crate) fn leader_hint(status: &Status) -> Option<String> {
-    let mut info = status.get_details_error_info().filter(|info| info.reason == "NOT_LEADER")?;
+    let mut info =
+        status.get_details_error_info().filter(|info| info.reason == ErrorReason::NotLeader.as_str_name())?;
     info.metadata.remove("leader").filter(|leader| !leader.is_empty())
 }
 

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use prost::Message;
-use stook_api::v1::{self, Group, GroupRef, GroupSpec, GroupState, group_result};
+use stook_api::{
+    method,
+    v1::{self, Group, GroupRef, GroupSpec, GroupState, group_result},
+};
 use tokio::time::Instant;
 
 use crate::{Client, Error, Result, call::SLOW, merge::Merged, unique_id};
@@ -13,6 +17,7 @@ const BATCH_ITEMS: usize = 2000;
 const BATCH_BYTES: usize = 4 << 20;
 /// Answers list every bundle, so a short request can have a long answer.
 const BATCH_BUNDLES: u64 = 100_000;
+const LOOKUPS_AT_ONCE: usize = 64;
 /// A long wait is made of holds this long, which proxies with an idle limit of a minute let through.
 const LONGEST_HOLD: Duration = Duration::from_secs(50);
 
@@ -20,7 +25,7 @@ pub fn by_id(id: impl Into<String>) -> GroupRef {
     GroupRef { id: id.into(), ..GroupRef::default() }
 }
 
-/// An empty namespace means `default`.
+/// `name` may also be an id or `NAMESPACE/NAME`. An empty namespace means the caller's default.
 pub fn by_name(namespace: impl Into<String>, name: impl Into<String>) -> GroupRef {
     GroupRef { id: String::new(), name: name.into(), namespace: namespace.into() }
 }
@@ -42,7 +47,7 @@ impl Client {
     /// For callers that repeat a request themselves, such as after a crash: the same id returns the same group.
     pub async fn create_group_with_id(&self, spec: GroupSpec, request_id: String) -> Result<Group> {
         let (request, merged) = create_request(spec, request_id);
-        merged.locate(self.unary("/stook.v1.Groups/CreateGroup", &request).await)
+        merged.locate(self.unary(method::CREATE_GROUP, &request).await)
     }
 
     /// Creates any number of groups, in order. Each succeeds or fails alone.
@@ -53,17 +58,17 @@ impl Client {
         };
         let batches = split(requests, bundle_count);
         let request = |requests| v1::CreateGroupsRequest { requests };
-        let results = self.send_batches("/stook.v1.Groups/CreateGroups", batches, request).await;
+        let results = self.send_batches(method::CREATE_GROUPS, batches, request).await;
         merges.iter().zip(results).map(|(merged, result)| merged.locate(result)).collect()
     }
 
     pub async fn get_group(&self, group: GroupRef) -> Result<Group> {
-        self.unary("/stook.v1.Groups/GetGroup", &v1::GetGroupRequest { group: Some(group) }).await
+        self.unary(method::GET_GROUP, &v1::GetGroupRequest { group: Some(group) }).await
     }
 
     /// Like `get_group`, and for a placed group also how the placement was chosen.
     pub async fn explain_group(&self, group: GroupRef) -> Result<Group> {
-        self.unary("/stook.v1.Groups/ExplainGroup", &v1::GetGroupRequest { group: Some(group) }).await
+        self.unary(method::EXPLAIN_GROUP, &v1::GetGroupRequest { group: Some(group) }).await
     }
 
     /// Returns once the group is `CREATED` or `REMOVED`, or with the group as it stands when the time is up.
@@ -73,7 +78,7 @@ impl Client {
         loop {
             let request =
                 |hold: Duration| v1::WaitGroupRequest { group: Some(group.clone()), timeout: Some(hold.into()) };
-            let answer: Group = self.long_poll("/stook.v1.Groups/WaitGroup", left(), request).await?;
+            let answer = self.long_poll(method::WAIT_GROUP, left(), request).await?;
             if left().is_zero() || matches!(answer.state(), GroupState::Created | GroupState::Removed) {
                 return Ok(answer);
             }
@@ -83,13 +88,17 @@ impl Client {
     }
 
     pub async fn list_groups_page(&self, request: &v1::ListGroupsRequest) -> Result<v1::ListGroupsResponse> {
-        self.unary("/stook.v1.Groups/ListGroups", request).await
+        self.unary(method::LIST_GROUPS, request).await
     }
 
     /// An empty namespace means all of them, and no states means every state but `REMOVED`.
     pub async fn list_groups(&self, namespace: &str, states: &[GroupState]) -> Result<GroupList> {
         let states = states.iter().map(|&state| state.into()).collect();
-        let mut request = v1::ListGroupsRequest { namespace: namespace.into(), states, ..Default::default() };
+        self.select_groups(v1::ListGroupsRequest { namespace: namespace.into(), states, ..Default::default() }).await
+    }
+
+    /// Every page of a list that may also select by labels and owner.
+    pub async fn select_groups(&self, mut request: v1::ListGroupsRequest) -> Result<GroupList> {
         let mut list = GroupList::default();
         loop {
             let page = self.list_groups_page(&request).await?;
@@ -104,17 +113,21 @@ impl Client {
         }
     }
 
+    /// A change may be sent twice, and a name may pass to another group in between. So changes go by id.
+    async fn pinned(&self, group: GroupRef) -> Result<GroupRef> {
+        if group.id.is_empty() { Ok(by_id(self.get_group(group).await?.id)) } else { Ok(group) }
+    }
+
     pub async fn set_priority(&self, group: GroupRef, priority: i32) -> Result<Group> {
-        let request = v1::UpdateGroupRequest { group: Some(group), priority: Some(priority) };
-        self.unary("/stook.v1.Groups/UpdateGroup", &request).await
+        let request = v1::UpdateGroupRequest { group: Some(self.pinned(group).await?), priority: Some(priority) };
+        self.unary(method::UPDATE_GROUP, &request).await
     }
 
     /// Restarts the `keep_alive` period of each group, and returns the ids of those that are gone.
     pub async fn renew_groups(&self, ids: Vec<String>) -> Result<Vec<String>> {
         let mut gone = Vec::new();
         for ids in split(ids, |_| 0) {
-            let response: v1::RenewGroupsResponse =
-                self.unary("/stook.v1.Groups/RenewGroups", &v1::RenewGroupsRequest { ids }).await?;
+            let response = self.unary(method::RENEW_GROUPS, &v1::RenewGroupsRequest { ids }).await?;
             gone.extend(response.gone);
         }
         Ok(gone)
@@ -122,33 +135,43 @@ impl Client {
 
     /// Removing a removed group succeeds.
     pub async fn remove_group(&self, group: GroupRef) -> Result<Group> {
-        self.unary("/stook.v1.Groups/RemoveGroup", &v1::RemoveGroupRequest { group: Some(group) }).await
+        self.unary(method::REMOVE_GROUP, &v1::RemoveGroupRequest { group: Some(self.pinned(group).await?) }).await
     }
 
     /// Removes any number of groups. Each succeeds or fails alone.
     pub async fn remove_groups(&self, groups: Vec<GroupRef>) -> Vec<Result<Group>> {
-        let batches = split(groups, |_| 0);
-        self.send_batches("/stook.v1.Groups/RemoveGroups", batches, |groups| v1::RemoveGroupsRequest { groups }).await
+        let total = groups.len();
+        let mut pinning = stream::iter(groups).map(|group| self.pinned(group)).buffered(LOOKUPS_AT_ONCE);
+        let (mut ids, mut failures) = (Vec::with_capacity(total), Vec::with_capacity(total));
+        while let Some(pinned) = pinning.next().await {
+            match pinned {
+                Err(error @ Error::Unreachable { .. }) => return vec![Err(error); total],
+                pinned => failures.push(pinned.map(|id| ids.push(id)).err()),
+            }
+        }
+        let request = |groups| v1::RemoveGroupsRequest { groups };
+        let mut removed = self.send_batches(method::REMOVE_GROUPS, split(ids, |_| 0), request).await.into_iter();
+        failures.into_iter().filter_map(|failure| failure.map(Err).or_else(|| removed.next())).collect()
     }
 
     /// Says what `create_group` would do now, and reserves nothing.
     pub async fn plan_group(&self, mut spec: GroupSpec) -> Result<v1::Plan> {
         let merged = Merged::new(&mut spec.bundles);
         let request = v1::PlanGroupRequest { spec: Some(spec) };
-        merged.locate(self.unary_held("/stook.v1.Groups/PlanGroup", &request, SLOW).await)
+        merged.locate(self.unary_held(method::PLAN_GROUP, &request, SLOW).await)
     }
 
     /// Once a whole batch fails, its items and all later ones carry that error, and earlier results are kept.
     async fn send_batches<Item, Request: Message>(
         &self,
-        path: &'static str,
+        method: method::Method<Request, v1::GroupResults>,
         batches: Vec<Vec<Item>>,
         request: fn(Vec<Item>) -> Request,
     ) -> Vec<Result<Group>> {
         let total = batches.iter().map(Vec::len).sum();
         let mut results = Vec::with_capacity(total);
         for batch in batches {
-            match self.unary_held::<v1::GroupResults>(path, &request(batch), SLOW).await {
+            match self.unary_held(method, &request(batch), SLOW).await {
                 Ok(response) => results.extend(response.results.into_iter().map(|item| match item.result {
                     Some(group_result::Result::Group(group)) => Ok(group),
                     Some(group_result::Result::Failure(failure)) => Err(failure.into()),

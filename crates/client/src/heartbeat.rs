@@ -1,6 +1,9 @@
 //! The `Agents` service: one heartbeat stream to the leader.
 
-use stook_api::v1::{HeartbeatRequest, HeartbeatResponse};
+use stook_api::{
+    method,
+    v1::{HeartbeatRequest, HeartbeatResponse},
+};
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Status, Streaming, codegen::http::uri::PathAndQuery};
@@ -43,7 +46,7 @@ impl Client {
             let address = self.address();
             async move {
                 ready(&mut grpc).await?;
-                let path = PathAndQuery::from_static("/stook.v1.Agents/Heartbeat");
+                let path = PathAndQuery::from_static(method::HEARTBEAT.path);
                 let mut responses = grpc.streaming(request, path, ProstCodec::default()).await?.into_inner();
                 let answer = responses.message().await.and_then(expect_message)?;
                 Ok((HeartbeatStream { requests, responses, address }, answer))

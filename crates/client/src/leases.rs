@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use stook_api::v1::{self, Lease};
+use stook_api::{
+    method,
+    v1::{self, Lease},
+};
 use tokio::{
     sync::watch,
     task::JoinHandle,
@@ -21,18 +24,18 @@ impl Client {
         if request.request_id.is_empty() {
             request.request_id = unique_id();
         }
-        self.unary("/stook.v1.Leases/AcquireLease", &request).await
+        self.unary(method::ACQUIRE_LEASE, &request).await
     }
 
     /// Extends the lease. The answer is held for up to `wait`, unless the lease is revoked or ends.
     pub async fn renew_lease(&self, id: &str, wait: Duration) -> Result<Lease> {
         let request = |wait: Duration| v1::RenewLeaseRequest { id: id.into(), wait: Some(wait.into()) };
-        self.long_poll("/stook.v1.Leases/RenewLease", wait, request).await
+        self.long_poll(method::RENEW_LEASE, wait, request).await
     }
 
     /// Releasing a lease that has ended succeeds.
     pub async fn release_lease(&self, id: &str) -> Result<()> {
-        self.unary("/stook.v1.Leases/ReleaseLease", &v1::ReleaseLeaseRequest { id: id.into() }).await
+        self.unary(method::RELEASE_LEASE, &v1::ReleaseLeaseRequest { id: id.into() }).await.map(drop)
     }
 
     /// Takes a lease and renews it in the background, through outages of any length.

@@ -38,7 +38,7 @@ pub use heartbeat::HeartbeatStream;
 pub use keep_alive::KeepAlive;
 pub use leases::{HeldLease, LeaseState};
 pub use options::{DEFAULT_SERVER, Options};
-pub use stook_api::v1;
+pub use stook_api::v1::{self, ErrorReason};
 pub use tonic::Code;
 pub use watch::{EventWatch, GroupWatch};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prost::Message;
-use stook_api::v1;
+use stook_api::{method, v1};
 use tonic::Streaming;
 
 use crate::{Client, Result, error};
@@ -13,23 +13,23 @@ const PAUSE_BEFORE_RESUMING: Duration = Duration::from_millis(100);
 
 struct Resumable<Request, Response> {
     client: Client,
-    path: &'static str,
+    method: method::Method<Request, Response>,
     /// Always asks for what follows the last response.
     request: Request,
     stream: Option<Streaming<Response>>,
 }
 
 impl<Request: Message, Response: Message + Default + 'static> Resumable<Request, Response> {
-    async fn open(client: &Client, path: &'static str, request: Request) -> Result<Self> {
-        let stream = Some(client.open_stream(path, &request, Duration::ZERO).await?);
-        Ok(Self { client: client.clone(), path, request, stream })
+    async fn open(client: &Client, method: method::Method<Request, Response>, request: Request) -> Result<Self> {
+        let stream = Some(client.open_stream(method, &request, Duration::ZERO).await?);
+        Ok(Self { client: client.clone(), method, request, stream })
     }
 
     async fn next(&mut self) -> Result<Response> {
         loop {
             let Some(stream) = &mut self.stream else {
                 tokio::time::sleep(PAUSE_BEFORE_RESUMING).await;
-                self.stream = Some(self.client.open_stream(self.path, &self.request, Duration::ZERO).await?);
+                self.stream = Some(self.client.open_stream(self.method, &self.request, Duration::ZERO).await?);
                 continue;
             };
             let ending = match stream.message().await {
@@ -85,7 +85,7 @@ impl Client {
     /// Watches from a revision, or else from now. An empty namespace means all of them.
     pub async fn watch_groups(&self, namespace: &str, after_revision: Option<u64>) -> Result<GroupWatch> {
         let request = v1::WatchGroupsRequest { namespace: namespace.into(), after_revision };
-        let mut watch = GroupWatch(Resumable::open(self, "/stook.v1.Groups/WatchGroups", request).await?);
+        let mut watch = GroupWatch(Resumable::open(self, method::WATCH_GROUPS, request).await?);
         watch.0.request.after_revision = Some(watch.0.next().await?.revision);
         Ok(watch)
     }
@@ -100,6 +100,6 @@ impl Client {
             None => self.list_events_page(&last).await?.sequence,
         };
         let request = v1::WatchEventsRequest { filter: Some(filter), after_sequence: Some(after_sequence) };
-        Ok(EventWatch(Resumable::open(self, "/stook.v1.Cluster/WatchEvents", request).await?))
+        Ok(EventWatch(Resumable::open(self, method::WATCH_EVENTS, request).await?))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use stook_api::v1;
+use stook_api::v1::{self, ErrorReason};
 use stook_core::{Invalid, Refusal};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -37,52 +37,52 @@ impl Failure {
         Refusal::LimitReached { what, limit }.into()
     }
 
-    fn classify(&self) -> (Code, &'static str) {
+    fn classify(&self) -> (Code, ErrorReason) {
         match self {
-            Self::Invalid(_) => (Code::InvalidArgument, "INVALID_ARGUMENT"),
+            Self::Invalid(_) => (Code::InvalidArgument, ErrorReason::InvalidArgument),
             Self::Refused(refusal) => classify(refusal),
-            Self::NotLeader(_) => (Code::Unavailable, "NOT_LEADER"),
-            Self::StoreFailed => (Code::Unavailable, "STORE_FAILED"),
-            Self::Loading => (Code::Unavailable, "LOADING"),
-            Self::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
-            Self::Overloaded(_) => (Code::ResourceExhausted, "OVERLOADED"),
-            Self::TooOld(_) => (Code::OutOfRange, "REVISION_TOO_OLD"),
-            Self::WrongCluster { .. } => (Code::FailedPrecondition, "WRONG_CLUSTER"),
-            Self::NameInUse(_) => (Code::AlreadyExists, "NAME_IN_USE"),
-            Self::Unauthenticated(_) => (Code::Unauthenticated, "UNAUTHENTICATED"),
-            Self::Denied(_) => (Code::PermissionDenied, "PERMISSION_DENIED"),
+            Self::NotLeader(_) => (Code::Unavailable, ErrorReason::NotLeader),
+            Self::StoreFailed => (Code::Unavailable, ErrorReason::StoreFailed),
+            Self::Loading => (Code::Unavailable, ErrorReason::Loading),
+            Self::ShuttingDown => (Code::Unavailable, ErrorReason::ShuttingDown),
+            Self::Overloaded(_) => (Code::ResourceExhausted, ErrorReason::Overloaded),
+            Self::TooOld(_) => (Code::OutOfRange, ErrorReason::RevisionTooOld),
+            Self::WrongCluster { .. } => (Code::FailedPrecondition, ErrorReason::WrongCluster),
+            Self::NameInUse(_) => (Code::AlreadyExists, ErrorReason::NameInUse),
+            Self::Unauthenticated(_) => (Code::Unauthenticated, ErrorReason::Unauthenticated),
+            Self::Denied(_) => (Code::PermissionDenied, ErrorReason::PermissionDenied),
         }
     }
 
     pub fn reason(&self) -> &'static str {
-        self.classify().1
+        self.classify().1.as_str_name()
     }
 }
 
-fn classify(refusal: &Refusal) -> (Code, &'static str) {
+fn classify(refusal: &Refusal) -> (Code, ErrorReason) {
     match refusal {
-        Refusal::NoSuchGroup(_) => (Code::NotFound, "NO_SUCH_GROUP"),
-        Refusal::NoSuchNode(_) => (Code::NotFound, "NO_SUCH_NODE"),
-        Refusal::NoSuchLease => (Code::NotFound, "NO_SUCH_LEASE"),
-        Refusal::NameTaken(_) => (Code::AlreadyExists, "NAME_TAKEN"),
-        Refusal::RequestIdReused(_) => (Code::AlreadyExists, "REQUEST_ID_REUSED"),
-        Refusal::PriorityTooHigh { .. } => (Code::PermissionDenied, "PRIORITY_TOO_HIGH"),
-        Refusal::LimitReached { .. } => (Code::ResourceExhausted, "LIMIT_REACHED"),
-        Refusal::GroupRemoved(_) => (Code::FailedPrecondition, "GROUP_REMOVED"),
-        Refusal::NodeAlive(_) => (Code::FailedPrecondition, "NODE_ALIVE"),
-        Refusal::NodeLost(_) => (Code::FailedPrecondition, "NODE_LOST"),
-        Refusal::NodeDrained(_) => (Code::FailedPrecondition, "NODE_DRAINED"),
-        Refusal::NodeSilent(_) => (Code::FailedPrecondition, "NODE_SILENT"),
-        Refusal::GpuSuspect { .. } => (Code::FailedPrecondition, "GPU_SUSPECT"),
-        Refusal::NoMaster(_) => (Code::FailedPrecondition, "NO_MASTER"),
-        Refusal::LeaseOverQuota { .. } => (Code::FailedPrecondition, "OVER_QUOTA"),
-        Refusal::NoSuchBundle { .. } => (Code::FailedPrecondition, "NO_SUCH_BUNDLE"),
-        Refusal::BundleNotPlaced { .. } => (Code::FailedPrecondition, "BUNDLE_NOT_PLACED"),
-        Refusal::WrongNode { .. } => (Code::FailedPrecondition, "WRONG_NODE"),
-        Refusal::StaleGeneration { .. } => (Code::FailedPrecondition, "STALE_GENERATION"),
-        Refusal::NoFreeBundle { .. } => (Code::FailedPrecondition, "NO_FREE_BUNDLE"),
-        Refusal::BeingEvicted(_) => (Code::FailedPrecondition, "BEING_EVICTED"),
-        Refusal::LeaseTooLarge { .. } => (Code::FailedPrecondition, "LEASE_TOO_LARGE"),
+        Refusal::NoSuchGroup(_) => (Code::NotFound, ErrorReason::NoSuchGroup),
+        Refusal::NoSuchNode(_) => (Code::NotFound, ErrorReason::NoSuchNode),
+        Refusal::NoSuchLease => (Code::NotFound, ErrorReason::NoSuchLease),
+        Refusal::NameTaken(_) => (Code::AlreadyExists, ErrorReason::NameTaken),
+        Refusal::RequestIdReused(_) => (Code::AlreadyExists, ErrorReason::RequestIdReused),
+        Refusal::PriorityTooHigh { .. } => (Code::PermissionDenied, ErrorReason::PriorityTooHigh),
+        Refusal::LimitReached { .. } => (Code::ResourceExhausted, ErrorReason::LimitReached),
+        Refusal::GroupRemoved(_) => (Code::FailedPrecondition, ErrorReason::GroupRemoved),
+        Refusal::NodeAlive(_) => (Code::FailedPrecondition, ErrorReason::NodeAlive),
+        Refusal::NodeLost(_) => (Code::FailedPrecondition, ErrorReason::NodeLost),
+        Refusal::NodeDrained(_) => (Code::FailedPrecondition, ErrorReason::NodeDrained),
+        Refusal::NodeSilent(_) => (Code::FailedPrecondition, ErrorReason::NodeSilent),
+        Refusal::GpuSuspect { .. } => (Code::FailedPrecondition, ErrorReason::GpuSuspect),
+        Refusal::NoMaster(_) => (Code::FailedPrecondition, ErrorReason::NoMaster),
+        Refusal::LeaseOverQuota { .. } => (Code::FailedPrecondition, ErrorReason::OverQuota),
+        Refusal::NoSuchBundle { .. } => (Code::FailedPrecondition, ErrorReason::NoSuchBundle),
+        Refusal::BundleNotPlaced { .. } => (Code::FailedPrecondition, ErrorReason::BundleNotPlaced),
+        Refusal::WrongNode { .. } => (Code::FailedPrecondition, ErrorReason::WrongNode),
+        Refusal::StaleGeneration { .. } => (Code::FailedPrecondition, ErrorReason::StaleGeneration),
+        Refusal::NoFreeBundle { .. } => (Code::FailedPrecondition, ErrorReason::NoFreeBundle),
+        Refusal::BeingEvicted(_) => (Code::FailedPrecondition, ErrorReason::BeingEvicted),
+        Refusal::LeaseTooLarge { .. } => (Code::FailedPrecondition, ErrorReason::LeaseTooLarge),
     }
 }
 
@@ -136,7 +136,7 @@ impl From<Failure> for Status {
             Failure::NotLeader(Some(leader)) => _ = metadata.insert("leader".into(), leader.clone()),
             _ => {}
         }
-        details.set_error_info(reason, "stook", metadata);
+        details.set_error_info(reason.as_str_name(), "stook", metadata);
         Self::with_error_details(code, failure.to_string(), details)
     }
 }
@@ -144,6 +144,6 @@ impl From<Failure> for Status {
 impl From<Failure> for v1::Failure {
     fn from(failure: Failure) -> Self {
         let (code, reason) = failure.classify();
-        Self { code: code.into(), reason: reason.into(), message: failure.to_string() }
+        Self { code: code.into(), reason: reason.as_str_name().into(), message: failure.to_string() }
     }
 }

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, slice, sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
 use stook_core::{
-    Change, EventKind, Explanation, Group, GroupId, GroupSpec, GroupState, Invalid, Name, NodeReport, Origin, Record,
-    Refusal, Scheduler, Settings, Time, nearest,
+    Change, EventKind, Explanation, Group, GroupId, GroupRef, GroupSpec, GroupState, Invalid, Name, NodeReport, Origin,
+    Record, Refusal, Scheduler, Settings, Time, nearest,
 };
 
 use crate::{Action, Step, offline, timeline::Timeline};
@@ -103,7 +103,7 @@ impl Replay {
     fn apply(&mut self, action: &Action) -> Result<(), Invalid> {
         let (key, applied) = match action {
             Action::Create { spec, duration } => ("create", self.create(spec, *duration)),
-            Action::Remove(name) => ("remove", self.remove(name)),
+            Action::Remove(group) => ("remove", self.remove(group)),
             Action::Join(nodes) => (
                 "join",
                 self.scheduler.report_nodes(nodes.clone()).into_iter().collect::<Result<_, _>>().map_err(refused),
@@ -132,22 +132,24 @@ impl Replay {
         Ok(())
     }
 
-    fn remove(&mut self, name: &str) -> Result<(), Invalid> {
-        let group = self.find(name)?;
+    fn remove(&mut self, reference: &GroupRef) -> Result<(), Invalid> {
+        let group = self.find(reference)?;
         if group.state.is_removed() { Ok(()) } else { self.scheduler.remove_group(group.id).map(drop).map_err(refused) }
     }
 
-    fn find(&self, text: &str) -> Result<&Group, Invalid> {
-        let named = |name: &str| self.named.get(name).into_iter().flatten().map(|at| &*self.groups[*at].group);
-        let within = |namespace: &str, name| named(name).find(|group| group.spec.namespace == namespace);
-        let qualified = || text.split_once('/').and_then(|(namespace, name)| within(namespace, name));
-        if let Some(group) = within(&stook_core::DEFAULT_NAMESPACE, text).or_else(qualified) {
-            return Ok(group);
-        }
-        match named(text).collect::<Vec<_>>()[..] {
-            [group] => Ok(group),
-            [] => Err(unknown("no earlier line creates a group", text, self.named.keys())),
-            [first, ..] => Err(Invalid::new(format!("several namespaces have a `{text}`; write `{}`", first.name()))),
+    fn find(&self, reference: &GroupRef) -> Result<&Group, Invalid> {
+        let positions = match reference {
+            GroupRef::Id(id) => self.positions.get(id).map(slice::from_ref),
+            GroupRef::Name { name, .. } => self.named.get(name).map(Vec::as_slice),
+        };
+        let groups = positions.into_iter().flatten().map(|position| &*self.groups[*position].group);
+        let found: Vec<_> = groups.filter(|group| reference.matches(&group.name())).collect();
+        match (found.iter().find(|group| group.spec.namespace == stook_core::DEFAULT_NAMESPACE), &found[..]) {
+            (Some(group), _) | (_, [group]) => Ok(group),
+            (_, []) => Err(unknown("no earlier line creates a group", &reference.to_string(), self.named.keys())),
+            (_, [first, ..]) => {
+                Err(Invalid::new(format!("several namespaces have a `{reference}`; write `{}`", first.name())))
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use stook_core::{GroupSpec, Name, NodeReport, Time};
+use stook_core::{GroupRef, GroupSpec, Name, NodeReport, Time};
 
 #[derive(Debug, Clone)]
 pub struct Step {
@@ -18,8 +18,8 @@ pub enum Action {
         /// The group is removed once it has been whole for this long at a stretch.
         duration: Option<Duration>,
     },
-    /// By `name` or `namespace/name`.
-    Remove(Name),
+    /// A name without a namespace is of the default one, or else of the only one that has it.
+    Remove(GroupRef),
     /// Adds nodes, replaces their reports, or brings them back.
     Join(Vec<NodeReport>),
     /// The node is found dead.

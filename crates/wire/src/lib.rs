@@ -5,3 +5,5 @@
 pub mod clock;
 pub mod parse;
 pub mod show;
+mod spec;
+pub mod words;

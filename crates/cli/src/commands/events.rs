@@ -58,19 +58,10 @@ struct Events {
 
 pub fn run(args: Args, global: &Global) -> Outcome {
     let [group, namespace, node] = [args.group, args.namespace, args.node].map(Option::unwrap_or_default);
-    let mut filter = v1::EventFilter { group, namespace, node, since: args.since };
+    let filter = v1::EventFilter { group, namespace, node, since: args.since };
     let limit = args.limit.or((args.follow && args.since.is_none()).then_some(20));
     global.connection.run(async |client| {
-        let mut history = list(&client, &filter, limit).await?;
-        // A name may hold a slash, so `a/b` is tried as a name before it is taken for namespace and name.
-        if history.events.is_empty()
-            && filter.namespace.is_empty()
-            && let Some((namespace, group)) = filter.group.split_once('/')
-        {
-            (filter.namespace, filter.group) = (namespace.into(), group.into());
-            history = list(&client, &filter, limit).await?;
-        }
-        let v1::ListEventsResponse { mut events, sequence, .. } = history;
+        let v1::ListEventsResponse { mut events, sequence, .. } = list(&client, &filter, limit).await?;
         if !args.follow {
             global.output.show(&Events { events }, |list| match &list.events[..] {
                 [] => "No events.".into(),

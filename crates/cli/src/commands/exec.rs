@@ -5,7 +5,7 @@ use std::{ffi::OsString, process::Command, time::Duration};
 use anyhow::{Context, bail};
 use stook_agent::job;
 use stook_api::v1::{self, GroupState};
-use stook_client::{Client, by_id, by_name};
+use stook_client::{Client, ErrorReason, by_id, by_name};
 use tracing_subscriber::{
     fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
     registry::LookupSpan,
@@ -78,7 +78,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         };
         match job::run(&client, request, guardian).await {
             Ok(status) => Ok(status.into()),
-            Err(job::Error::Lease(error)) if error.reason() == "NO_SUCH_NODE" && args.node.is_none() => {
+            Err(job::Error::Lease(error)) if error.reason() == ErrorReason::NoSuchNode && args.node.is_none() => {
                 bail!("{error}; start `stook agent` on this machine, or give its node's name with --node")
             }
             Err(job::Error::Lease(error)) => Err(error.into()),

@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use stook_api::{Timestamp, v1};
-use stook_core::{Time, Total};
+use stook_core::{Time, Total, check_group_name};
 
 use super::Global;
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     files::write,
     output,
     render::{self, counted, first_few, section},
+    request,
 };
 
 #[derive(clap::Args)]
@@ -96,15 +97,15 @@ fn steps(groups: &[v1::Group], nodes: &[v1::Node]) -> Vec<Value> {
     let (mut steps, mut taken) = (Vec::new(), HashSet::new());
     // The latest group of a name keeps it. In another schedule, the earlier ones could still be there.
     let names = groups.iter().rev().map(|group| match &*group.name {
-        "" => group.id.clone(),
-        name if taken.insert((&group.namespace, name)) => name.into(),
-        name => format!("{name:.100}-{}", group.id),
+        "" => format!("unnamed-{}", group.id),
+        name if check_group_name(name).is_ok() && taken.insert((&group.namespace, name)) => name.into(),
+        name => format!("{:.100}-{}", name.replace('/', "-"), group.id),
     });
     for (group, name) in groups.iter().zip(names.collect_vec().into_iter().rev()) {
         let created = time(group.created_at).unwrap_or(start);
         let reference = render::group_name(&group.id, &group.namespace, &name);
         let spec = v1::GroupSpec { name, keep_alive: None, ..group.spec.clone().unwrap_or_default() };
-        let mut create = json!({"at": seconds(start, created), "create": write::group(&spec)});
+        let mut create = json!({"at": seconds(start, created), "create": request::write(&spec)});
         let ended = time(group.removed_at).filter(|_| group.removal_cause() != v1::RemovalCause::Timeout);
         if let Some((placed, ended)) = time(group.placed_at).zip(ended) {
             create["duration"] = seconds(placed, ended).into();

@@ -2,9 +2,11 @@
 //!
 //! JSON and YAML both become a tree of text (`Value`), so no amount passes through a float. The tree becomes wire
 //! types, which `stook-wire` checks as it checks a call. A fault names its field, and the tree gives that field's line.
+//!
+//! A serde reader would not do: it turns numbers into floats where a bundle has two forms, and its errors name neither
+//! the key nor the value.
 
 mod cluster;
-mod group;
 mod json;
 mod settings;
 mod source;
@@ -14,9 +16,9 @@ pub mod write;
 mod yaml;
 
 pub use cluster::*;
-pub use group::*;
 pub use settings::*;
 pub use source::*;
+pub use value::{Body, Field, Value};
 pub use workload::*;
 
 /// Limits on a file, set well above real use: a million nodes, written out, stay within them.

@@ -47,7 +47,7 @@ impl Source {
     }
 
     /// Reads the text as one JSON or YAML document.
-    pub(super) fn decode<T>(&self, decode: impl FnOnce(&Value) -> Result<T, Invalid>) -> anyhow::Result<T> {
+    pub fn decode<T>(&self, decode: impl FnOnce(&Value) -> Result<T, Invalid>) -> anyhow::Result<T> {
         // YAML includes JSON, but is many times slower to parse.
         let root =
             if json::is_valid(&self.text) { json::parse(&self.text, &self.text) } else { yaml::parse(&self.text) };

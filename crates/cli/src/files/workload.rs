@@ -3,16 +3,16 @@
 use std::{path::Path, sync::Arc};
 
 use itertools::Itertools;
-use stook_core::{Invalid, Time, checked_name};
+use stook_core::{GroupRef, Invalid, Time, checked_name};
 use stook_sim::{Action, Step, StepError};
 
 use super::{
     Source,
     cluster::{NodeEntry, Size},
-    group::group_spec,
     json,
     value::Value,
 };
+use crate::request;
 
 pub struct Workload {
     pub steps: Vec<Step>,
@@ -68,10 +68,10 @@ fn step(value: &Value, before: Time, joined: &mut Size) -> Result<Step, Invalid>
     let name = || action.required(|name| checked_name(name.text()?));
     let action = match action.key {
         "create" => Action::Create {
-            spec: Arc::new(action.required(|group| stook_wire::parse::group_spec(&group_spec(group)?))?),
+            spec: Arc::new(action.required(|group| stook_wire::parse::group_spec(&request::read(group)?))?),
             duration: duration.optional(Value::duration)?,
         },
-        "remove" => Action::Remove(name()?),
+        "remove" => Action::Remove(action.required(|group| GroupRef::parse(group.text()?, None))?),
         "join" => Action::Join(action.required(|node| NodeEntry::decode(node, joined))?.reports().collect()),
         "fail" => Action::Fail(name()?),
         "drain" => Action::Drain { node: name()?, deadline: deadline.optional(Value::duration)? },

@@ -4,6 +4,7 @@ use std::iter;
 
 use itertools::Itertools;
 use stook_api::v1;
+use stook_wire::words::{bundles, group_facts};
 
 use super::*;
 
@@ -25,16 +26,21 @@ pub fn list(groups: &[v1::Group]) -> String {
         [
             name(group),
             group.id.clone(),
+            group.owner.clone(),
             state(group),
             verdict(group.verdict()),
             spec.priority.to_string(),
             strategy(spec.strategy()),
             node_count(&group.bundles).to_string(),
             between(group.created_at, now),
-            request(&spec.bundles),
+            bundles(&spec.bundles),
+            pairs(&spec.labels),
         ]
     });
-    table(["NAME", "ID", "STATE", "VERDICT", "PRIORITY", "STRATEGY", "NODES", "AGE", "BUNDLES"], rows)
+    table(
+        ["NAME", "ID", "OWNER", "STATE", "VERDICT", "PRIORITY", "STRATEGY", "NODES", "AGE", "BUNDLES", "LABELS"],
+        rows,
+    )
 }
 
 pub fn details(group: &v1::Group) -> String {
@@ -43,31 +49,28 @@ pub fn details(group: &v1::Group) -> String {
     let eviction = group.eviction.as_ref().map(|notice| {
         format!("by {}, to make room for {}", clock(notice.deadline), mentioned(notice.for_group.as_ref()))
     });
-    let facts = facts([
+    let head = [
         ("Group", if group.name.is_empty() { group.id.clone() } else { format!("{} ({})", name(group), group.id) }),
+        ("Owner", group.owner.clone()),
         ("State", state(group)),
         ("Verdict", verdict(group.verdict())),
-        ("Bundles", request(&spec.bundles)),
-        ("Rules", rules(spec)),
+    ];
+    let times = [
         ("Created", moment(group.created_at)),
         ("Placed", moment(group.placed_at)),
         ("Removed", moment(group.removed_at)),
         ("Eviction", eviction.unwrap_or_default()),
-    ]);
+    ];
+    let facts = facts(head.into_iter().chain(group_facts(spec)).chain(times));
     paragraphs([facts, explanation(&group.explanation, &group.reasons), placements(&spec.bundles, &group.bundles)])
 }
 
 pub fn plan(spec: &v1::GroupSpec, plan: &v1::Plan) -> String {
     let fits = plan.verdict() == v1::Verdict::Fits;
-    let facts = facts([
-        (
-            "Verdict",
-            verdict(plan.verdict()) + &when(fits, format!(", on {}", counted(node_count(&plan.bundles), "node"))),
-        ),
-        ("Bundles", request(&spec.bundles)),
-        ("Rules", rules(spec)),
-        ("Evicts", listed(plan.evicts.iter().map(|group| mentioned(Some(group))))),
-    ]);
+    let nodes = when(fits, format!(", on {}", counted(node_count(&plan.bundles), "node")));
+    let head = ("Verdict", verdict(plan.verdict()) + &nodes);
+    let evicts = ("Evicts", listed(plan.evicts.iter().map(|group| mentioned(Some(group)))));
+    let facts = facts(iter::once(head).chain(group_facts(spec)).chain([evicts]));
     let explanation = when(!fits || !plan.reasons.is_empty(), explanation(&plan.explanation, &plan.reasons));
     paragraphs([facts, explanation, placements(&spec.bundles, &plan.bundles)])
 }
@@ -89,35 +92,8 @@ fn node_count(bundles: &[v1::BundlePlacement]) -> usize {
     bundles.iter().map(|bundle| &bundle.node).filter(|node| !node.is_empty()).dedup().unique().count()
 }
 
-fn shape(bundle: &v1::Bundle) -> String {
-    let selector = when(!bundle.selector.is_empty(), format!(" on {}", pairs(&bundle.selector)));
-    amounts(&bundle.resources) + &selector
-}
-
-/// `1 x (1 CPU), 16 x (8 CPU, 1 GPU)`.
-pub fn request(bundles: &[v1::Bundle]) -> String {
-    let runs = bundles.chunk_by(|a, b| (&a.resources, &a.selector) == (&b.resources, &b.selector));
-    first_few(runs.map(|run| format!("{} x ({})", run.iter().map(count).sum::<usize>(), shape(&run[0]))))
-}
-
 fn count(bundle: &v1::Bundle) -> usize {
     bundle.count.unwrap_or(1) as usize
-}
-
-fn rules(spec: &v1::GroupSpec) -> String {
-    let on_loss = loss_policy(spec.on_node_loss());
-    listed([
-        strategy(spec.strategy()),
-        labelled("across", &spec.across),
-        labelled("within", &spec.within),
-        labelled("preferably within", &spec.prefer_within.join(" then ")),
-        when(spec.priority != 0, format!("priority {}", spec.priority)),
-        when(spec.preemptible, "preemptible"),
-        when(on_loss != "repair", format!("{on_loss} on node loss")),
-        labelled("timeout", &span(spec.timeout)),
-        labelled("max runtime", &span(spec.max_runtime)),
-        labelled("keep-alive", &span(spec.keep_alive)),
-    ])
 }
 
 /// One row for each run of equal bundles on a node.

@@ -19,7 +19,7 @@ fn seconds(seconds: f64) -> String {
 pub fn groups(groups: &[(v1::Group, Option<f64>)]) -> String {
     let rows = groups.iter().map(|(group, started)| {
         let created = between(Some(Default::default()), group.created_at);
-        let bundles = group.spec.as_ref().map(|spec| group::request(&spec.bundles)).unwrap_or_default();
+        let bundles = group.spec.as_ref().map(|spec| stook_wire::words::bundles(&spec.bundles)).unwrap_or_default();
         let started = started.map(seconds).unwrap_or_default();
         [group::name(group), group::state(group), verdict(group.verdict()), created, started, bundles]
     });

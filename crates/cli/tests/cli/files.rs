@@ -45,6 +45,8 @@ fn a_bad_group_is_refused_with_its_line_key_value_and_rule() {
         "bundles: [{CPU: 1}]\nname: a\nname: b",
         "bundles: [{CPU: 1}]\nname: \"\\e[2J\"",
         "bundles: [{CPU: 1}]\n---\nbundles: [{CPU: 2}]",
+        "bundles: [{CPU: 1}]\nname: pg-2",
+        "bundles: [{CPU: 1}]\nlabels: [sweep]",
         "bundles: {CPU: 1}",
         "bundles:\n- CPU: 1\n- CPU: 1\n  gpu: 1.5",
         "bundles:\n- CPU: 1\n  CPU: 2",
@@ -82,6 +84,7 @@ fn a_bad_cluster_is_refused_with_its_line_key_value_and_rule() {
         "nodes:\n- name: a\n  resources: {GPU: 0.5}",
         "nodes:\n- name: a\n  resources: {GPU: 2}\n  busy_gpus: [2]",
         "nodes:\n- name: a\n  resources: {CPU: 1}\n  labels:\n    zone:",
+        "nodes:\n- name: a\n  resources: {CPU: 1}\n  labels: {stook/node: b}",
         "nodes:\n- {name: a, count: 2, resources: {CPU: 1}}\n- {name: a-1, resources: {CPU: 1}}",
         "nodes:\n- {name: a, count: 1000000000000, resources: {CPU: 1}}",
     ];

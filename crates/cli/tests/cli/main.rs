@@ -6,6 +6,7 @@ mod files;
 mod import;
 mod live;
 mod local_users;
+mod names;
 mod offline;
 mod serve;
 #[path = "../support/mod.rs"]

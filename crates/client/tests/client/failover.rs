@@ -7,7 +7,7 @@ use std::{
 };
 
 use stook_client::{
-    Client, Code, Error, Options,
+    Client, Code, Error, ErrorReason, Options,
     v1::{
         self,
         leases_server::{Leases, LeasesServer},
@@ -113,7 +113,7 @@ async fn an_unlisted_leader_is_followed_only_without_a_token() {
     let leader = Scripted::start([]).await;
     let standby = standby(&leader.address).await;
     let with_token = Options { token: Some("secret".into()), ..impatient(&standby.address) };
-    assert_eq!(call(&with_token).await.unwrap_err().reason(), "UNREACHABLE");
+    assert_eq!(call(&with_token).await.unwrap_err().reason(), ErrorReason::Unreachable);
     assert_eq!((standby.seen()[0].0.as_str(), leader.seen().len()), ("Bearer secret", 0));
     assert_eq!(call(&Options::new(&standby.address)).await, Ok(leader.address));
 }
@@ -127,7 +127,7 @@ async fn a_repeated_request_keeps_its_id_and_a_refusal_is_not_repeated() {
     ])
     .await;
     let options = Options::new(&server.address);
-    assert_eq!(call(&options).await.unwrap_err().reason(), "LIMIT_REACHED");
+    assert_eq!(call(&options).await.unwrap_err().reason(), ErrorReason::LimitReached);
     call(&options).await.unwrap();
     let ids: Vec<_> = server.seen().into_iter().map(|(_, id)| id).collect();
     assert_eq!(ids.iter().map(|id| *id == ids[0]).collect::<Vec<_>>(), [true, true, true, false]);
@@ -153,7 +153,10 @@ async fn calls_give_up_on_a_server_that_never_answers() {
     let client = |address| Client::new(&impatient(address)).unwrap();
     let (frozen, silent) = (client(&frozen), client(&silent.address));
     let (held, plain) = tokio::join!(frozen.renew_lease("1", Duration::from_hours(1)), silent.release_lease("1"));
-    assert_eq!((held.unwrap_err().reason(), plain.unwrap_err().reason()), ("UNREACHABLE", "UNREACHABLE"));
+    assert_eq!(
+        (held.unwrap_err().reason(), plain.unwrap_err().reason()),
+        (ErrorReason::Unreachable, ErrorReason::Unreachable)
+    );
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stook_client::{
-    Client, HeartbeatStream, Options, by_id, by_name, unique_id,
+    Client, ErrorReason, HeartbeatStream, Options, by_id, by_name, unique_id,
     v1::{self, GroupState},
 };
 use stook_server::{Config, Server};
@@ -99,7 +99,7 @@ async fn operator_and_autoscaler_calls_take_effect() {
     assert!(!client.undrain_node("n0").await.unwrap().drained);
     assert!(client.explain_group(group.clone()).await.unwrap().decision.is_some());
     assert_eq!(client.get_node("n0").await.unwrap().bundle_count, 1);
-    assert_eq!(client.forget_node("n0").await.unwrap_err().reason(), "NODE_ALIVE");
+    assert_eq!(client.forget_node("n0").await.unwrap_err().reason(), ErrorReason::NodeAlive);
     client.remove_group(group.clone()).await.unwrap();
     assert_eq!(client.get_group(group).await.unwrap().state(), GroupState::Removed);
 
@@ -108,4 +108,72 @@ async fn operator_and_autoscaler_calls_take_effect() {
     assert_eq!(client.list_namespaces().await.unwrap(), [namespace]);
     client.delete_namespace("team").await.unwrap();
     assert_eq!(client.list_namespaces().await.unwrap(), []);
+}
+
+/// A client whose answer is lost once `done` holds of the group `g`, while another group takes that name.
+async fn losing_an_answer(direct: &Client, done: fn(&v1::Group) -> bool) -> Client {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, copy},
+        net::{TcpListener, TcpStream},
+    };
+    let first = by_id(direct.create_group(spec("g")).await.unwrap().id);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = Client::new(&Options::new(listener.local_addr().unwrap().to_string())).unwrap();
+    let direct = direct.clone();
+    tokio::spawn(async move {
+        for loses in [true, false] {
+            let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
+            let (mut from_server, mut to_server) = TcpStream::connect(direct.address()).await.unwrap().into_split();
+            tokio::spawn(async move { copy(&mut from_client, &mut to_server).await });
+            let mut bytes = [0; 4096];
+            while let Ok(length @ 1..) = from_server.read(&mut bytes).await {
+                if loses && done(&direct.get_group(first.clone()).await.unwrap()) {
+                    direct.remove_group(first.clone()).await.unwrap();
+                    direct.create_group(spec("g")).await.unwrap();
+                    break;
+                }
+                to_client.write_all(&bytes[..length]).await.unwrap();
+            }
+        }
+    });
+    client
+}
+
+#[tokio::test]
+async fn a_repeated_change_spares_the_next_group_of_the_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_server, direct) = serve(&folder, "127.0.0.1:0").await;
+    let named = || by_name("", "g");
+    let priority = |group: &v1::Group| group.spec.as_ref().unwrap().priority;
+    let is_spared = async |id: &str| {
+        let next = direct.get_group(named()).await.unwrap();
+        assert_eq!((next.id.as_str(), next.state(), priority(&next)), (id, GroupState::Pending, 0));
+        direct.remove_group(named()).await.unwrap();
+    };
+
+    let client = losing_an_answer(&direct, |group| group.state() == GroupState::Removed).await;
+    assert_eq!(client.remove_group(named()).await.unwrap().id, "pg-1");
+    is_spared("pg-2").await;
+
+    let client = losing_an_answer(&direct, |group| group.state() == GroupState::Removed).await;
+    let results = client.remove_groups(vec![by_name("", "unknown"), named()]).await;
+    let results: Vec<_> = results.into_iter().map(|it| it.map(|it| it.id).map_err(|it| it.reason())).collect();
+    assert_eq!(results, [Err(ErrorReason::NoSuchGroup), Ok("pg-3".into())]);
+    is_spared("pg-4").await;
+
+    let client = losing_an_answer(&direct, |group| group.spec.as_ref().unwrap().priority == 5).await;
+    assert_eq!(client.set_priority(named(), 5).await.unwrap_err().reason(), ErrorReason::GroupRemoved);
+    is_spared("pg-6").await;
+}
+
+#[tokio::test]
+async fn the_server_selects_by_labels_across_pages() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_server, client) = serve(&folder, "127.0.0.1:0").await;
+    let labelled = |n: u32| v1::GroupSpec { labels: [("mod".into(), (n % 300).to_string())].into(), ..spec("") };
+    client.create_groups((1..=900).map(labelled).collect()).await;
+    let selector = [("mod".into(), "0".into())].into();
+    let list = client.select_groups(v1::ListGroupsRequest { selector, page_size: 2, ..Default::default() }).await;
+    let ids: Vec<_> = list.unwrap().groups.into_iter().map(|group| group.id).collect();
+    assert_eq!(ids, ["pg-300", "pg-600", "pg-900"]);
 }

@@ -1,6 +1,6 @@
 //! Roughly how many bytes of memory a value keeps, which is what limits and retention go by.
 
-use crate::{Bundles, GroupSpec, Labels, Layout, Lease, Name, Resource, Resources, Selector, Shape};
+use crate::{Bundles, Labels, Layout, Lease, Name, Resource, Resources, Selector, Shape};
 
 /// The counts of a shared allocation, and what the allocator adds to it.
 const ALLOCATION: usize = 32;
@@ -50,13 +50,6 @@ impl Footprint for Bundles {
 impl Footprint for Layout {
     fn footprint(&self) -> usize {
         self.within.iter().chain(&self.prefer_within).chain(&self.across).map(Name::footprint).sum()
-    }
-}
-
-impl Footprint for GroupSpec {
-    fn footprint(&self) -> usize {
-        let names = self.name.footprint() + self.namespace.footprint() + self.labels.footprint();
-        size_of::<Self>() + names + self.bundles.footprint() + self.layout.footprint()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Amount, Invalid, Labels, Name, Resources, Selector, check_group_name, limits};
+use crate::{Amount, Footprint, Invalid, Labels, Name, Resources, Selector, check_group_name, limits};
 
 pub const DEFAULT_NAMESPACE: Name = arcstr::literal!("default");
 
@@ -190,5 +190,25 @@ impl GroupSpec {
             }
         }
         Ok(())
+    }
+}
+
+impl Footprint for GroupSpec {
+    fn footprint(&self) -> usize {
+        let Self {
+            name,
+            namespace,
+            labels,
+            bundles,
+            layout,
+            priority: _,
+            preemptible: _,
+            on_node_loss: _,
+            timeout: _,
+            max_runtime: _,
+            keep_alive: _,
+        } = self;
+        let names = name.footprint() + namespace.footprint() + labels.footprint();
+        size_of::<Self>() + names + bundles.footprint() + layout.footprint()
     }
 }

@@ -298,10 +298,13 @@ impl Listing {
         use v1::GroupState::{Created, Pending, Rescheduling};
         let states = valid(parse::each("states", &request.states, |state| parse::enumeration(*state)))?;
         let token = Some(request.page_token.as_str()).filter(|token| !token.is_empty());
+        let home = caller.default_namespace();
+        let namespace =
+            if request.in_default_namespace && request.namespace.is_empty() { &*home } else { &request.namespace };
         Ok(Self {
             selector: valid(Selector::parse(&request.selector).field("selector"))?,
             owner: request.mine.then(|| caller.name()),
-            scope: Scope::new(caller, &request.namespace)?,
+            scope: Scope::new(caller, namespace)?,
             states: if states.is_empty() {
                 vec![Pending, Created, Rescheduling]
             } else {
@@ -317,7 +320,7 @@ impl Listing {
     fn lists(&self, group: &Group) -> bool {
         self.scope.holds(group)
             && self.states.contains(&show::group_state(group.state))
-            && self.owner.as_ref().is_none_or(|owner| *owner == group.owner)
+            && self.owner.as_ref().is_none_or(|owner| !owner.is_empty() && *owner == group.owner)
             && self.selector.matches(&group.spec.labels)
     }
 

@@ -3,59 +3,11 @@
 use stook_api::v1;
 pub use stook_core::GroupRef;
 use stook_core::{
-    Bundles, GroupId, GroupSpec, Invalid, Labels, Layout, LeaseId, LeaseRequest, LossPolicy, Name, Resources, Selector,
-    Shape, Strategy, checked_name, excerpt,
+    Bundles, GroupId, GroupName, Invalid, LeaseId, LeaseRequest, Name, Resources, Selector, Shape, checked_name,
+    excerpt,
 };
 
-use super::{Field, duration, each, enumeration, namespace_name, optional_text, text};
-
-pub fn group_spec(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
-    let v1::GroupSpec {
-        name,
-        namespace,
-        labels,
-        bundles: runs,
-        strategy,
-        priority,
-        preemptible,
-        within,
-        prefer_within,
-        across,
-        on_node_loss,
-        timeout,
-        max_runtime,
-        keep_alive,
-    } = wire;
-    let spec = GroupSpec {
-        name: text(name).field("name")?,
-        namespace: namespace_name(namespace).field("namespace")?,
-        labels: Labels::parse(labels).field("labels")?,
-        bundles: bundles(runs)?,
-        layout: Layout {
-            strategy: match enumeration(*strategy).field("strategy")? {
-                v1::Strategy::Unspecified | v1::Strategy::Pack => Strategy::Pack,
-                v1::Strategy::Spread => Strategy::Spread,
-                v1::Strategy::StrictPack => Strategy::StrictPack,
-                v1::Strategy::StrictSpread => Strategy::StrictSpread,
-            },
-            within: optional_text(within).field("within")?,
-            prefer_within: each("prefer_within", prefer_within, |label| checked_name(label))?.into(),
-            across: optional_text(across).field("across")?,
-        },
-        priority: *priority,
-        preemptible: *preemptible,
-        on_node_loss: match enumeration(*on_node_loss).field("on_node_loss")? {
-            v1::LossPolicy::Unspecified | v1::LossPolicy::Repair => LossPolicy::Repair,
-            v1::LossPolicy::Restart => LossPolicy::Restart,
-            v1::LossPolicy::Remove => LossPolicy::Remove,
-        },
-        timeout: duration(timeout).field("timeout")?,
-        max_runtime: duration(max_runtime).field("max_runtime")?,
-        keep_alive: duration(keep_alive).field("keep_alive")?,
-    };
-    spec.validate()?;
-    Ok(spec)
-}
+use super::{Field, namespace_name, optional_text, text};
 
 /// Reads a field named `bundles`. A run of equal neighbours is parsed once.
 pub fn bundles(wire: &[v1::Bundle]) -> Result<Bundles, Invalid> {
@@ -68,7 +20,7 @@ pub fn bundles(wire: &[v1::Bundle]) -> Result<Bundles, Invalid> {
     Ok(bundles)
 }
 
-fn shape(wire: &v1::Bundle) -> Result<Shape, Invalid> {
+pub fn shape(wire: &v1::Bundle) -> Result<Shape, Invalid> {
     Shape::new(
         Resources::parse(&wire.resources).field("resources")?,
         Selector::parse(&wire.selector).field("selector")?,
@@ -85,6 +37,11 @@ pub fn group_ref(wire: &v1::GroupRef) -> Result<GroupRef, Invalid> {
 
 pub fn group_id(id: &str) -> Result<GroupId, Invalid> {
     id.parse().map_err(|()| Invalid::new(format!("`{}` is not a group's id, such as pg-17", excerpt(id))))
+}
+
+/// The text that an answer of the API gives for a group. An empty namespace is the default.
+pub fn group_name(id: &str, namespace: &str, name: &str) -> Result<GroupName, Invalid> {
+    Ok(GroupName { id: group_id(id)?, namespace: namespace_name(namespace)?, name: name.into() })
 }
 
 pub fn lease_id(id: &str) -> Result<LeaseId, Invalid> {
@@ -125,7 +82,7 @@ pub fn request_id(id: &str) -> Result<Name, Invalid> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::show;
+    use crate::{parse::group_spec, show};
 
     fn bundle(resource: &str, amount: &str, count: Option<u32>) -> v1::Bundle {
         v1::Bundle { resources: [(resource.into(), amount.into())].into(), count, ..Default::default() }

@@ -9,6 +9,8 @@ pub use cluster::*;
 pub use group::*;
 use stook_core::{DEFAULT_NAMESPACE, Invalid, Name, Time, checked_text, limits};
 
+pub use crate::spec::parse as group_spec;
+
 /// Names the field that a fault lies in.
 pub trait Field<T> {
     fn field(self, name: impl fmt::Display) -> Result<T, Invalid>;

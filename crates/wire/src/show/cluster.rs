@@ -40,7 +40,7 @@ pub fn node(view: &NodeView) -> v1::Node {
     }
 }
 
-pub(super) fn labels(labels: &Labels) -> BTreeMap<String, String> {
+pub(crate) fn labels(labels: &Labels) -> BTreeMap<String, String> {
     labels.iter().map(|(key, value)| (text(key), text(value))).collect()
 }
 

@@ -2,11 +2,11 @@
 
 use stook_api::v1;
 use stook_core::{
-    Bundles, Decision, Explanation, Group, GroupName, GroupSpec, GroupState, Layout, LeaseView, LossPolicy, Method,
-    Plan, RemovalCause, Seat, Shape, Strategy, Time,
+    Bundles, Decision, Explanation, Group, GroupName, GroupState, LeaseView, Method, Plan, RemovalCause, Seat, Shape,
+    Strategy, Time,
 };
 
-use super::{amounts, cluster::labels, devices, names, reason, text, time, verdict};
+use super::{amounts, devices, group_spec, names, reason, text, time, verdict};
 
 /// `explanation` is that of a waiting group, if it was asked for.
 pub fn group(group: &Group, explanation: Option<&Explanation>) -> v1::Group {
@@ -79,44 +79,7 @@ pub fn group_name(group: &GroupName) -> v1::GroupName {
     v1::GroupName { id: group.id.to_string(), name: text(&group.name), namespace: text(&group.namespace) }
 }
 
-pub fn group_spec(spec: &GroupSpec) -> v1::GroupSpec {
-    let GroupSpec {
-        name,
-        namespace,
-        labels: group_labels,
-        bundles: runs,
-        layout: Layout { strategy: spreading, within, prefer_within, across },
-        priority,
-        preemptible,
-        on_node_loss,
-        timeout,
-        max_runtime,
-        keep_alive,
-    } = spec;
-    let on_node_loss = match on_node_loss {
-        LossPolicy::Repair => v1::LossPolicy::Repair,
-        LossPolicy::Restart => v1::LossPolicy::Restart,
-        LossPolicy::Remove => v1::LossPolicy::Remove,
-    };
-    v1::GroupSpec {
-        name: text(name),
-        namespace: text(namespace),
-        labels: labels(group_labels),
-        bundles: bundles(runs),
-        strategy: strategy(*spreading).into(),
-        priority: *priority,
-        preemptible: *preemptible,
-        within: within.as_ref().map(text).unwrap_or_default(),
-        prefer_within: names(prefer_within),
-        across: across.as_ref().map(text).unwrap_or_default(),
-        on_node_loss: on_node_loss.into(),
-        timeout: timeout.map(Into::into),
-        max_runtime: max_runtime.map(Into::into),
-        keep_alive: keep_alive.map(Into::into),
-    }
-}
-
-pub(super) fn strategy(strategy: Strategy) -> v1::Strategy {
+pub(crate) fn strategy(strategy: Strategy) -> v1::Strategy {
     match strategy {
         Strategy::Pack => v1::Strategy::Pack,
         Strategy::Spread => v1::Strategy::Spread,

@@ -13,6 +13,8 @@ pub use group::*;
 pub use reason::*;
 use stook_core::{Devices, Name, Resource, Time, Total};
 
+pub use crate::spec::show as group_spec;
+
 pub fn time(time: Time) -> stook_api::Timestamp {
     let time = crate::clock::to_system(time);
     stook_api::Timestamp { seconds: (time.0 / 1_000_000) as i64, nanos: (time.0 % 1_000_000 * 1000) as i32 }
@@ -29,7 +31,7 @@ pub fn names<'a>(names: impl IntoIterator<Item = &'a Name>) -> Vec<String> {
     names.into_iter().map(text).collect()
 }
 
-fn text(name: &Name) -> String {
+pub(crate) fn text(name: &Name) -> String {
     name.as_str().into()
 }
 

@@ -100,7 +100,7 @@ impl Scene {
             node.resources.insert(SLOT.into(), "1".into());
         }
         let canonical = |mut spec| {
-            args.groups.layout.amend(&mut spec);
+            args.groups.layout.clone().amend(&mut spec)?;
             stook_wire::parse::group_spec(&spec).map(|checked| stook_wire::show::group_spec(&checked))
         };
         let mix: Arc<[_]> = mix(args)?.into_iter().map(canonical).try_collect()?;

@@ -1,6 +1,8 @@
 //! `stook group`.
 
 mod create;
+mod remove;
+mod select;
 mod wait;
 mod watch;
 
@@ -9,12 +11,12 @@ use std::time::Duration;
 use anyhow::bail;
 use serde::Serialize;
 use stook_api::v1;
-use stook_client::{Client, Code, by_id, by_name};
+use stook_client::{Client, by_name};
 
 use super::Global;
 use crate::{
     exit::{self, DONE, Outcome},
-    flags, output,
+    flags,
     render::group as render,
 };
 
@@ -30,6 +32,7 @@ pub enum Command {
         visible_alias = "ls",
         after_help = "Examples:
   stook group list --state pending,rescheduling
+  stook group list --mine --selector sweep=lr
   stook group list --all --namespace research --output json"
     )]
     List {
@@ -42,6 +45,8 @@ pub enum Command {
         /// Removed groups too, while the server keeps them
         #[arg(long, short, conflicts_with = "state")]
         all: bool,
+        #[command(flatten)]
+        selection: select::Selection,
     },
     /// Say why a group waits, was removed, or was placed as it is
     Explain(Named),
@@ -67,42 +72,25 @@ pub enum Command {
     Renew(Named),
     /// Remove groups, and free their room
     #[command(visible_alias = "rm")]
-    Remove {
-        /// Names or ids
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<String>,
-        /// Their namespace [default: default]
-        #[arg(long, short, env = "STOOK_NAMESPACE")]
-        namespace: Option<String>,
-    },
+    Remove(remove::Args),
 }
 
 #[derive(clap::Args)]
 pub struct Named {
     /// The group's name, NAMESPACE/NAME, or id
     name: String,
-    /// The group's namespace [default: default]
+    /// The group's namespace [default: the credential's only one, or default]
     #[arg(long, short, env = "STOOK_NAMESPACE")]
     namespace: Option<String>,
 }
 
 impl Named {
-    /// A name may hold a slash, so `a/b` is tried as a name before it is taken for namespace and name.
-    async fn call(
-        &self,
-        call: impl AsyncFn(v1::GroupRef) -> stook_client::Result<v1::Group>,
-    ) -> stook_client::Result<v1::Group> {
-        let found = call(by_name(self.namespace.as_deref().unwrap_or_default(), &self.name)).await;
-        match (found, &self.namespace, self.name.split_once('/')) {
-            (Err(error), None, Some((namespace, name))) if error.code() == Code::NotFound => {
-                call(by_name(namespace, name)).await
-            }
-            (found, ..) => found,
-        }
+    fn reference(&self) -> v1::GroupRef {
+        by_name(self.namespace.as_deref().unwrap_or_default(), &self.name)
     }
 
     async fn get(&self, client: &Client) -> stook_client::Result<v1::Group> {
-        self.call(async |group| client.get_group(group).await).await
+        client.get_group(self.reference()).await
     }
 }
 
@@ -133,21 +121,21 @@ pub fn run(command: Command, global: &Global) -> Outcome {
                 return wait::finish(&group, format, exit::placed_or_not(group.state() == v1::GroupState::Created));
             }
             Command::Get(group) => format.show(&group.get(&client).await?, render::details)?,
-            Command::Explain(group) => {
-                format.show(&group.call(async |group| client.explain_group(group).await).await?, render::details)?;
-            }
-            Command::List { namespace, state, all } => {
-                let states = if all { STATES.map(|(_, state)| state).into() } else { state };
-                let groups = client.list_groups(&namespace.unwrap_or_default(), &states).await?.groups;
+            Command::Explain(group) => format.show(&client.explain_group(group.reference()).await?, render::details)?,
+            Command::List { namespace, state, all, selection } => {
+                let states: Vec<_> = if all { STATES.map(|(_, state)| state).into() } else { state };
+                let (namespace, states) = (namespace.unwrap_or_default(), states.into_iter().map(Into::into).collect());
+                let groups =
+                    selection.among(&client, v1::ListGroupsRequest { namespace, states, ..Default::default() }).await?;
                 format.show(&Groups { groups }, |list| render::list(&list.groups))?;
             }
             Command::Update { group, priority } => {
-                let group = group.call(async |group| client.set_priority(group, priority).await).await?;
+                let group = client.set_priority(group.reference(), priority).await?;
                 format.show(&group, |group| format!("Group {} has priority {priority}.", render::name(group)))?;
             }
             Command::Renew(group) => format
                 .show(&renew(&client, &group).await?, |group| format!("Renewed group {}.", render::name(group)))?,
-            Command::Remove { names, namespace } => remove(&client, names, namespace, format).await?,
+            Command::Remove(args) => remove::run(args, &client, format).await?,
         }
         Ok(DONE)
     })
@@ -159,24 +147,4 @@ async fn renew(client: &Client, group: &Named) -> anyhow::Result<v1::Group> {
         bail!("group `{}` is removed", render::name(&group));
     }
     Ok(group)
-}
-
-/// Looks every name up first, so that a misspelt one removes nothing.
-async fn remove(
-    client: &Client,
-    names: Vec<String>,
-    namespace: Option<String>,
-    format: output::Format,
-) -> anyhow::Result<()> {
-    let named: Vec<_> = names.into_iter().map(|name| Named { name, namespace: namespace.clone() }).collect();
-    let removed = |group: &v1::Group| format!("Removed group {}.\n", render::name(group));
-    if let [group] = &named[..] {
-        return format.show(&group.call(async |group| client.remove_group(group).await).await?, removed);
-    }
-    let mut ids = Vec::new();
-    for group in &named {
-        ids.push(by_id(group.get(client).await?.id));
-    }
-    let groups = client.remove_groups(ids).await.into_iter().collect::<Result<_, _>>()?;
-    format.show(&Groups { groups }, |list| list.groups.iter().map(removed).collect())
 }

@@ -56,7 +56,9 @@ pub fn finish(group: &Group, format: Format, status: ExitCode) -> Outcome {
     if is_waiting(group) {
         let name = name(group);
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) && !name.starts_with('-');
-        let name = if is_plain { &name } else { &group.id };
+        // A bare name would be looked up in the namespace of the environment.
+        let is_elsewhere = !name.contains('/') && std::env::var_os("STOOK_NAMESPACE").is_some();
+        let name = if is_plain && !is_elsewhere { &name } else { &group.id };
         output::note(&format!("\nThe group stays queued. To remove it: stook group remove {name}"));
     }
     Ok(status)

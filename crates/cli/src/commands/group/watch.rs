@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 
 use stook_client::{Client, Code, GroupList};
+use stook_core::GroupRef;
+use stook_wire::parse;
 
 use crate::{
     exit::Outcome,
@@ -12,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the group of this name or id [default: every group]
+    /// Only the group of this name, NAMESPACE/NAME or id [default: every group]
     name: Option<String>,
     /// Only this namespace
     #[arg(long, short)]
@@ -31,12 +33,15 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Outcome {
 
 /// Prints the groups as they stand, and then each change.
 async fn follow(args: &Args, client: &Client, format: Format) -> anyhow::Result<Infallible> {
-    let namespace = args.namespace.as_deref().unwrap_or_default();
+    let given = parse::optional_text(args.namespace.as_deref().unwrap_or_default())?;
+    let wanted = args.name.as_ref().map(|name| GroupRef::parse(name, given.clone())).transpose()?;
+    let namespace = wanted.as_ref().map_or(given.as_ref(), GroupRef::namespace).map_or("", |name| name.as_str());
     let GroupList { mut groups, revision } = client.list_groups(namespace, &[]).await?;
     let mut watch = client.watch_groups(namespace, Some(revision)).await?;
     loop {
         for group in groups {
-            if args.name.as_ref().is_none_or(|name| [&group.name, &group.id, &render::name(&group)].contains(&name)) {
+            let name = parse::group_name(&group.id, &group.namespace, &group.name)?;
+            if wanted.as_ref().is_none_or(|wanted| wanted.matches(&name)) {
                 format.show(&group, render::change)?;
             }
         }

@@ -1,0 +1,149 @@
+//! A group given in flags, in a file, or in a file that flags amend. One table makes each field a flag and a key.
+
+mod bundles;
+mod kinds;
+
+use std::path::Path;
+
+pub use bundles::BundleFlags;
+use kinds::{Kind, TimeLimit, time_limit};
+use stook_api::v1;
+use stook_core::{GroupSpec, Invalid};
+
+use crate::{
+    exit::bad_input,
+    files::{Field, Source, Value},
+    flags::{self, Pairs},
+};
+
+/// Each row is named as its field of `v1::GroupSpec`, and its type is a `Kind`. A field without a row does not compile.
+///
+/// The types pass as plain tokens, which clap looks into.
+macro_rules! group_fields {
+    (
+        { $($(#[$attribute:meta])* $field:ident: $kind:ident $(<$item:ty>)?,)* }
+        layout { $($(#[$layout_attribute:meta])* $layout_field:ident: $layout_kind:ident $(<$layout_item:ty>)?,)* }
+    ) => {
+        #[derive(clap::Args)]
+        #[command(next_help_heading = "The group (each flag overrides the file)")]
+        pub struct GroupFlags {
+            $($(#[$attribute])* $field: $kind $(<$item>)?,)*
+            #[command(flatten)]
+            layout: LayoutFlags,
+        }
+
+        #[derive(Clone, clap::Args)]
+        pub struct LayoutFlags {
+            $($(#[$layout_attribute])* $layout_field: $layout_kind $(<$layout_item>)?,)*
+        }
+
+        impl GroupFlags {
+            fn amend(self, spec: &mut v1::GroupSpec) -> Result<(), Invalid> {
+                $(self.$field.amend(&mut spec.$field).map_err(|invalid| invalid.under(stringify!($field)))?;)*
+                self.layout.amend(spec)
+            }
+        }
+
+        impl LayoutFlags {
+            pub fn amend(self, spec: &mut v1::GroupSpec) -> Result<(), Invalid> {
+                $(self.$layout_field.amend(&mut spec.$layout_field)?;)*
+                Ok(())
+            }
+        }
+
+        group_fields!(file $($field: $kind $(<$item>)?,)* $($layout_field: $layout_kind $(<$layout_item>)?,)*);
+    };
+    (file $($field:ident: $kind:ty,)*) => {
+        /// Reads a group in the form of a group file. `stook-wire` checks the result.
+        pub fn read(value: &Value) -> Result<v1::GroupSpec, Invalid> {
+            let [$($field),*] = value.fields([$(stringify!($field)),*])?;
+            Ok(v1::GroupSpec { $($field: read_field::<$kind>($field)?),* })
+        }
+
+        /// A group in the form of a group file, without the keys that have their default.
+        pub fn write(spec: &v1::GroupSpec) -> serde_json::Value {
+            let entries = [$(write_field::<$kind>(stringify!($field), &spec.$field)),*];
+            entries.into_iter().flatten().collect()
+        }
+    };
+}
+
+group_fields! {
+    {
+        /// A name, unique in the namespace
+        #[arg(long)]
+        name: Option<String>,
+        /// Whose quota the group counts against [env: STOOK_NAMESPACE] [default: the credential's only one, or default]
+        #[arg(long, short)]
+        namespace: Option<String>,
+        /// Labels by which `group list` and `group remove` select, such as sweep=lr,team=vision
+        #[arg(long = "label", alias = "labels", value_name = "KEY=VALUE,...", value_parser = flags::pairs)]
+        labels: Vec<Pairs>,
+        #[command(flatten)]
+        bundles: BundleFlags,
+        /// Higher goes first [default: 0]
+        #[arg(long, value_name = "N", allow_negative_numbers = true)]
+        priority: Option<i32>,
+        /// Let a waiting group of higher priority evict this one
+        #[arg(long)]
+        preemptible: bool,
+        /// repair, restart or remove [default: repair]
+        #[arg(long, value_name = "POLICY", value_parser = flags::loss_policy)]
+        on_node_loss: Option<v1::LossPolicy>,
+        /// Remove the group if it was never placed by then; 0 is now or never
+        #[arg(long, value_name = "DURATION", value_parser = time_limit)]
+        timeout: Option<TimeLimit>,
+        /// Remove the group this long after it is placed
+        #[arg(long, value_name = "DURATION", value_parser = time_limit)]
+        max_runtime: Option<TimeLimit>,
+        /// Remove the group once it has been neither in use nor renewed for this long
+        #[arg(long, value_name = "DURATION", value_parser = time_limit)]
+        keep_alive: Option<TimeLimit>,
+    }
+    layout {
+        /// PACK, SPREAD, STRICT_PACK or STRICT_SPREAD [default: PACK]
+        #[arg(long, value_parser = flags::strategy)]
+        strategy: Option<v1::Strategy>,
+        /// All bundles share one value of this label
+        #[arg(long, value_name = "LABEL")]
+        within: Option<String>,
+        /// The same as a wish, narrowest label first
+        #[arg(long, value_name = "LABELS", value_delimiter = ',')]
+        prefer_within: Vec<String>,
+        /// SPREAD and STRICT_SPREAD count values of this label, not nodes
+        #[arg(long, value_name = "LABEL")]
+        across: Option<String>,
+    }
+}
+
+fn read_field<K: Kind>(field: Field) -> Result<K::Wire, Invalid> {
+    if K::REQUIRED { field.required(K::read) } else { field.or_default(K::read) }
+}
+
+fn write_field<K: Kind>(key: &'static str, wire: &K::Wire) -> Option<(&'static str, serde_json::Value)> {
+    Some((key, K::write(wire))).filter(|(_, value)| *value != K::write(&K::Wire::default()))
+}
+
+fn read_file(path: &Path) -> anyhow::Result<v1::GroupSpec> {
+    Source::read(path)?.decode(|root| {
+        let spec = read(root)?;
+        stook_wire::parse::group_spec(&spec)?;
+        Ok(spec)
+    })
+}
+
+impl GroupFlags {
+    /// The group as the API takes it and as the core does.
+    pub fn into_spec(self, file: Option<&Path>) -> anyhow::Result<(v1::GroupSpec, GroupSpec)> {
+        let mut spec = file.map(read_file).transpose()?.unwrap_or_default();
+        if spec.namespace.is_empty() {
+            spec.namespace = std::env::var("STOOK_NAMESPACE").unwrap_or_default();
+        }
+        self.amend(&mut spec)?;
+        if spec.bundles.is_empty() {
+            return Err(bad_input("give a group file, or a bundle such as --bundle CPU=1"));
+        }
+        let checked = stook_wire::parse::group_spec(&spec)?;
+        Ok((spec, checked))
+    }
+}

@@ -1,0 +1,137 @@
+//! A group's fields in the API: how they are read, shown and worded. Each function names every field, without `..`,
+//! so that a new one cannot be forgotten.
+
+use itertools::Itertools;
+use stook_api::v1;
+use stook_core::{GroupSpec, Invalid, Labels, Layout, LossPolicy, Span, Strategy, checked_name};
+
+use crate::{
+    parse::{self, Field, duration, each, enumeration, namespace_name, optional_text, text},
+    show, words,
+};
+
+/// Names the field of each fault.
+pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
+    let v1::GroupSpec {
+        name,
+        namespace,
+        labels,
+        bundles,
+        strategy,
+        priority,
+        preemptible,
+        within,
+        prefer_within,
+        across,
+        on_node_loss,
+        timeout,
+        max_runtime,
+        keep_alive,
+    } = wire;
+    let spec = GroupSpec {
+        name: text(name).field("name")?,
+        namespace: namespace_name(namespace).field("namespace")?,
+        labels: Labels::parse(labels).field("labels")?,
+        bundles: parse::bundles(bundles)?,
+        layout: Layout {
+            strategy: match enumeration(*strategy).field("strategy")? {
+                v1::Strategy::Unspecified | v1::Strategy::Pack => Strategy::Pack,
+                v1::Strategy::Spread => Strategy::Spread,
+                v1::Strategy::StrictPack => Strategy::StrictPack,
+                v1::Strategy::StrictSpread => Strategy::StrictSpread,
+            },
+            within: optional_text(within).field("within")?,
+            prefer_within: each("prefer_within", prefer_within, |label| checked_name(label))?.into(),
+            across: optional_text(across).field("across")?,
+        },
+        priority: *priority,
+        preemptible: *preemptible,
+        on_node_loss: match enumeration(*on_node_loss).field("on_node_loss")? {
+            v1::LossPolicy::Unspecified | v1::LossPolicy::Repair => LossPolicy::Repair,
+            v1::LossPolicy::Restart => LossPolicy::Restart,
+            v1::LossPolicy::Remove => LossPolicy::Remove,
+        },
+        timeout: duration(timeout).field("timeout")?,
+        max_runtime: duration(max_runtime).field("max_runtime")?,
+        keep_alive: duration(keep_alive).field("keep_alive")?,
+    };
+    spec.validate()?;
+    Ok(spec)
+}
+
+pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
+    let GroupSpec {
+        name,
+        namespace,
+        labels,
+        bundles,
+        layout: Layout { strategy, within, prefer_within, across },
+        priority,
+        preemptible,
+        on_node_loss,
+        timeout,
+        max_runtime,
+        keep_alive,
+    } = spec;
+    let on_node_loss = match on_node_loss {
+        LossPolicy::Repair => v1::LossPolicy::Repair,
+        LossPolicy::Restart => v1::LossPolicy::Restart,
+        LossPolicy::Remove => v1::LossPolicy::Remove,
+    };
+    v1::GroupSpec {
+        name: show::text(name),
+        namespace: show::text(namespace),
+        labels: show::labels(labels),
+        bundles: show::bundles(bundles),
+        strategy: show::strategy(*strategy).into(),
+        priority: *priority,
+        preemptible: *preemptible,
+        within: within.as_ref().map(show::text).unwrap_or_default(),
+        prefer_within: show::names(prefer_within),
+        across: across.as_ref().map(show::text).unwrap_or_default(),
+        on_node_loss: on_node_loss.into(),
+        timeout: timeout.map(Into::into),
+        max_runtime: max_runtime.map(Into::into),
+        keep_alive: keep_alive.map(Into::into),
+    }
+}
+
+/// What a person is told of a group beside its name, by title. A value may be empty.
+pub fn facts(wire: &v1::GroupSpec) -> Vec<(&'static str, String)> {
+    let v1::GroupSpec {
+        name: _,
+        namespace: _,
+        labels,
+        bundles,
+        strategy: _,
+        priority,
+        preemptible,
+        within,
+        prefer_within,
+        across,
+        on_node_loss: _,
+        timeout,
+        max_runtime,
+        keep_alive,
+    } = wire;
+    let named = |rule: &str, label: &str| (!label.is_empty()).then(|| format!("{rule} {label}"));
+    let timed = |rule: &str, span| duration(span).ok().flatten().map(|span| format!("{rule} {}", Span(span)));
+    let on_loss = words::loss_policy(wire.on_node_loss());
+    let rules = [
+        Some(words::strategy(wire.strategy())),
+        named("across", across),
+        named("within", within),
+        named("preferably within", &prefer_within.join(" then ")),
+        (*priority != 0).then(|| format!("priority {priority}")),
+        preemptible.then(|| "preemptible".into()),
+        (on_loss != "repair").then(|| format!("{on_loss} on node loss")),
+        timed("timeout", timeout),
+        timed("max runtime", max_runtime),
+        timed("keep-alive", keep_alive),
+    ];
+    vec![
+        ("Labels", words::pairs(labels)),
+        ("Bundles", words::bundles(bundles)),
+        ("Rules", rules.into_iter().flatten().join(", ")),
+    ]
+}
