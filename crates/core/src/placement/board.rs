@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use itertools::Itertools;
 
-use super::{Fleet, NodeSet, Room, Slot, kernel::Lanes, labels::LabelIndex, node_set::BLOCK};
+use super::{Fleet, NodeSet, Room, Slot, column::Column, labels::LabelIndex, node_set::BLOCK};
 use crate::{Amount, Resource, Total};
 
 /// A position in `Board::columns`.
@@ -27,7 +27,7 @@ pub struct Board {
     rooms: Vec<Room>,
     /// The nodes that take bundles. All others have no room.
     open: NodeSet,
-    columns: Vec<Vec<Lanes>>,
+    columns: Vec<Column>,
     custom_columns: HashMap<Resource, ColumnId>,
     domain_sums: Vec<DomainSums>,
     /// What `suppose` replaced.
@@ -60,7 +60,7 @@ impl Default for Board {
         Self {
             rooms: Vec::new(),
             open: NodeSet::default(),
-            columns: vec![Vec::new(); BUILT_IN_COLUMNS],
+            columns: vec![Column::default(); BUILT_IN_COLUMNS],
             custom_columns: HashMap::new(),
             domain_sums: Vec::new(),
             undo: Vec::new(),
@@ -84,7 +84,7 @@ impl Board {
         if self.rooms.len() <= slot as usize {
             self.rooms.resize(slot as usize + 1, Room::default());
             let blocks = self.rooms.len().div_ceil(BLOCK);
-            self.columns.iter_mut().for_each(|column| column.resize(blocks, Lanes::default()));
+            self.columns.iter_mut().for_each(|column| column.resize(blocks));
         }
         match room {
             Some(_) => self.open.insert(slot),
@@ -123,12 +123,12 @@ impl Board {
         let spent = before.scalars.iter().map(|(resource, _)| (resource, Amount::ZERO));
         for (resource, amount) in spent.chain(room.scalars.iter()) {
             if let Some(column) = self.column_of(resource) {
-                *self.cell(column, slot) = amount.0;
+                self.columns[column].set(slot, amount.0);
             }
         }
         if before.shares != room.shares {
-            *self.cell(GPU_ASK, slot) = room.largest_ask(&Resource::Gpu).0;
-            *self.cell(GPU_SUM, slot) = room.get(&Resource::Gpu).0;
+            self.columns[GPU_ASK].set(slot, room.largest_ask(&Resource::Gpu).0);
+            self.columns[GPU_SUM].set(slot, room.get(&Resource::Gpu).0);
         }
         for DomainSums { index, resource, sums } in &mut self.domain_sums {
             if let Some(domain) = index.domain_of(slot) {
@@ -141,11 +141,7 @@ impl Board {
     }
 
     fn value(&self, column: ColumnId, slot: Slot) -> Amount {
-        Amount(self.columns[column][slot as usize / BLOCK].0[slot as usize % BLOCK])
-    }
-
-    fn cell(&mut self, column: ColumnId, slot: Slot) -> &mut i64 {
-        &mut self.columns[column][slot as usize / BLOCK].0[slot as usize % BLOCK]
+        Amount(self.columns[column].get(slot))
     }
 
     fn column_of(&self, resource: &Resource) -> Option<ColumnId> {
@@ -158,8 +154,17 @@ impl Board {
         }
     }
 
-    pub fn column(&self, column: ColumnId) -> &[Lanes] {
+    pub fn column(&self, column: ColumnId) -> &Column {
         &self.columns[column]
+    }
+
+    /// Learns from a scan of `column` that found nothing in the `barren` blocks, and perhaps nothing at all.
+    pub fn tighten(&mut self, column: ColumnId, barren: impl Iterator<Item = u32>, failed: bool) {
+        let column = &mut self.columns[column];
+        barren.for_each(|block| column.tighten(block));
+        if failed {
+            column.tighten_top();
+        }
     }
 
     /// Drops the columns of custom resources once they are many. No `ColumnId` outlives this.
@@ -174,16 +179,16 @@ impl Board {
     pub fn dense_column(&mut self, resource: &Resource, holders: &NodeSet) -> Option<ColumnId> {
         let known = self.column_of(resource);
         let full = self.custom_columns.len() >= 2 * MOST_CUSTOM_COLUMNS;
-        if known.is_some() || full || holders.len() < self.columns[GPU_ASK].len().max(8) {
+        let blocks = self.rooms.len().div_ceil(BLOCK);
+        if known.is_some() || full || holders.len() < blocks.max(8) {
             return known;
         }
-        let column = self.columns.len();
-        self.columns.push(vec![Lanes::default(); self.columns[GPU_ASK].len()]);
-        self.custom_columns.insert(resource.clone(), column);
-        for slot in holders.iter() {
-            *self.cell(column, slot) = self.room(slot).get(resource).0;
-        }
-        Some(column)
+        let mut column = Column::default();
+        column.resize(blocks);
+        holders.iter().for_each(|slot| column.set(slot, self.room(slot).get(resource).0));
+        self.custom_columns.insert(resource.clone(), self.columns.len());
+        self.columns.push(column);
+        Some(self.columns.len() - 1)
     }
 
     /// Must come before any change to the fleet's labels.

@@ -4,6 +4,7 @@
 
 mod board;
 mod check;
+mod column;
 mod demand;
 mod fleet;
 pub mod kernel;

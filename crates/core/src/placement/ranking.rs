@@ -120,27 +120,57 @@ impl Placer<'_> {
         if let Some(gpu) = self.fleet.stock(&Resource::Gpu).filter(|_| !ranking.wants_gpu) {
             ranking.terms.push((Source::Dense(GPU_SUM), 0, gpu.largest().0.leading_zeros()));
         }
-        let scope = narrowed.as_ref().unwrap_or(scope);
-        let block = |(position, &(number, members))| Block { number, position: position as u32, members, best: NO_FIT };
-        ranking.blocks = scope.blocks().iter().enumerate().map(block).collect();
+        ranking.blocks = self.promising(&ranking, narrowed.as_ref().unwrap_or(scope))?;
         for (resource, ask, headroom) in sparse {
             let mut column = vec![Lanes::default(); ranking.blocks.len()];
-            for (lanes, word) in column.iter_mut().zip(scope.blocks()) {
-                for slot in NodeSet::from_blocks([*word]).iter() {
+            for (lanes, block) in column.iter_mut().zip(&ranking.blocks) {
+                for slot in NodeSet::from_blocks([(block.number, block.members)]).iter() {
                     lanes.0[slot as usize % BLOCK] = self.board.room(slot).get(resource).0;
                 }
             }
             ranking.terms.push((Source::Gathered(column), ask.0, headroom));
         }
         ranking.rescan(self, 0..ranking.blocks.len());
+        let barren = || ranking.blocks.iter().filter(|block| block.members == 0).map(|block| block.number);
+        let barren_count = barren().count();
+        if barren_count > 0 || ranking.blocks.is_empty() {
+            let failed = barren_count == ranking.blocks.len();
+            ranking.dense_asks().for_each(|(column, _)| self.board.tighten(column, barren(), failed));
+        }
         Some(ranking)
+    }
+
+    /// The blocks of `scope` whose peaks do not rule them out. `None` if the whole board is ruled out.
+    fn promising(&self, ranking: &Ranking, scope: &NodeSet) -> Option<Vec<Block>> {
+        let mut bounds = SmallVec::<[_; 4]>::new();
+        for (column, ask) in ranking.dense_asks() {
+            let column = Some(self.board.column(column)).filter(|column| column.top() >= ask)?;
+            bounds.push((column.peaks(), ask));
+        }
+        let (bounds, mut blocks) = (&bounds[..], Vec::with_capacity(scope.blocks().len()));
+        for &(number, members) in scope.blocks() {
+            if members != 0 && bounds.iter().all(|(peaks, ask)| peaks[number as usize] >= *ask) {
+                blocks.push(Block { number, position: blocks.len() as u32, members, best: NO_FIT });
+            }
+        }
+        Some(blocks)
     }
 }
 
 impl Ranking {
+    /// The board's columns in which a node must have something, and how much.
+    fn dense_asks(&self) -> impl Iterator<Item = (ColumnId, i64)> {
+        self.terms.iter().filter_map(|(source, ask, _)| match source {
+            Source::Dense(column) if *ask > 0 => Some((*column, *ask)),
+            _ => None,
+        })
+    }
+
     fn rescan(&mut self, placer: &Placer<'_>, indices: std::ops::Range<usize>) {
         let terms = self.terms.iter().map(|&(ref source, ask, headroom)| match source {
-            Source::Dense(column) => Term { column: placer.board.column(*column), gathered: false, ask, headroom },
+            Source::Dense(column) => {
+                Term { column: placer.board.column(*column).lanes(), gathered: false, ask, headroom }
+            }
             Source::Gathered(column) => Term { column, gathered: true, ask, headroom },
         });
         let terms: SmallVec<[Term<'_>; 4]> = terms.collect();
