@@ -1,6 +1,7 @@
 //! One client with the groups that it keeps alive.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
@@ -100,9 +101,12 @@ impl Connection {
         self.start(async move |client| client.wait_group(by_id(id), timeout(seconds)).await)
     }
 
-    fn list_all(&self) -> PyResult<Call> {
+    /// Removed groups too.
+    fn select(&self, selector: BTreeMap<String, String>, mine: bool) -> PyResult<Call> {
         use v1::GroupState::{Created, Pending, Removed, Rescheduling};
-        self.start(async |client| Ok(client.list_groups("", &[Pending, Created, Rescheduling, Removed]).await?.groups))
+        let states = [Pending, Created, Rescheduling, Removed].map(Into::into).into();
+        let request = v1::ListGroupsRequest { states, selector, mine, ..Default::default() };
+        self.start(async |client| Ok(client.select_groups(request).await?.groups))
     }
 
     fn set_priority(&self, id: String, priority: i32) -> PyResult<Call> {

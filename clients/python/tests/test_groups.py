@@ -1,11 +1,13 @@
+import getpass
 import pickle
+import re
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
 
 import pytest
 import stook
-from conftest import STOOK, eventually
+from conftest import ROOT, STOOK, eventually
 
 CPU = [{"CPU": 1}]
 ALL_GPUS = [{"GPU": 4}] * 4
@@ -32,6 +34,24 @@ def test_the_table_has_rays_shape(cluster):
     for name in ("g", "unknown"):
         with pytest.raises(ValueError, match=name):
             stook.get_placement_group(name)
+
+
+def test_every_field_of_the_api_is_an_argument():
+    message = (ROOT / "proto/stook/v1/group.proto").read_text().split("message GroupSpec {")[1].split("\n}")[0]
+    arguments = set(stook.GroupSpec.__annotations__) - {"lifetime", "bundle_label_selector"}
+    assert arguments == set(re.findall(r"(\w+) = \d+;", message))
+
+
+def test_groups_are_found_by_name_id_and_labels(cluster):
+    stook.init(namespace="red")
+    group = stook.placement_group(CPU, name="g", namespace="blue", labels={"sweep": "lr"})
+    other = stook.placement_group(CPU, name="g")
+    assert (group.owner, group.labels, other.labels) == (getpass.getuser(), {"sweep": "lr"}, {})
+    assert [stook.get_placement_group(name) for name in ("blue/g", group.id, "g")] == [group, group, other]
+    rows = stook.placement_group_table(selector={"sweep": "in(lr,wd)"}, mine=True)
+    assert [(key, row["owner"], row["labels"]) for key, row in rows.items()] == [(group.id, group.owner, group.labels)]
+    with pytest.raises(ValueError, match="looks like a group's id"):
+        stook.placement_group(CPU, name=group.id)
 
 
 def test_amounts_are_exact(cluster):

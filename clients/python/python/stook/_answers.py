@@ -89,6 +89,8 @@ def table_row(group: Json) -> dict[str, Any]:
         "placement_group_id": group["id"],
         "name": group.get("name", ""),
         "namespace": group["namespace"],
+        "owner": group.get("owner", ""),
+        "labels": group["spec"].get("labels", {}),
         "strategy": group["spec"]["strategy"].removeprefix("STRATEGY_"),
         "state": now.state,
         "bundles": dict(enumerate(specs)),

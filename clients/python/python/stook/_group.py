@@ -36,6 +36,8 @@ class PlacementGroup:
         self.id = GroupId(group["id"])
         self.name: str = group.get("name", "")
         self.namespace: str = group["namespace"]
+        self.owner: str = group.get("owner", "")
+        self.labels: dict[str, str] = group["spec"].get("labels", {})
         self._bundles: list[Json] = group["spec"]["bundles"]
         self._logged: tuple[str, str | None] | None = None
 

@@ -90,7 +90,7 @@ def remove_placement_groups(groups: Iterable[PlacementGroup]) -> Steps[None]:
 
 
 def get_placement_group(placement_group_name: str, *, namespace: str | None = None) -> Steps[PlacementGroup]:
-    """The group of this name or id. Raises `ValueError` if there is none, or it is removed."""
+    """The group of this name, NAMESPACE/NAME or id. Raises `ValueError` if there is none, or it is removed."""
     session = _session.current()
     name = _spec.text("the name", placement_group_name)
     found = yield from ask(session.connection.find(namespace or session.namespace, name))
@@ -101,12 +101,17 @@ def get_placement_group(placement_group_name: str, *, namespace: str | None = No
     return PlacementGroup(found)
 
 
-def placement_group_table(placement_group: PlacementGroup | None = None) -> Steps[dict[str, Any]]:
-    """One group's row in Ray's form, or without an argument every group's row by id."""
+def placement_group_table(
+    placement_group: PlacementGroup | None = None, *, selector: Selector | None = None, mine: bool = False
+) -> Steps[dict[str, Any]]:
+    """One group's row in Ray's form, or else every group's row by id. `selector` and `mine` narrow the latter."""
     connection = _session.current().connection
-    if placement_group is not None:
-        return _answers.table_row((yield from ask(connection.explain(id_of(placement_group)))))
-    return {group["id"]: _answers.table_row(group) for group in (yield from ask(connection.list_all()))}
+    if placement_group is None:
+        rules = _spec.by_label("selector", {} if selector is None else selector)
+        return {group["id"]: _answers.table_row(group) for group in (yield from ask(connection.select(rules, mine)))}
+    if selector is not None or mine:
+        raise ValueError("give either a group, or `selector` and `mine`")
+    return _answers.table_row((yield from ask(connection.explain(id_of(placement_group)))))
 
 
 def plan(

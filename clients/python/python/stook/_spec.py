@@ -23,6 +23,7 @@ class Rules(TypedDict, total=False):
     """A group's rules beyond Ray's."""
 
     namespace: str | None
+    labels: Mapping[str, str] | None
     priority: int
     preemptible: bool
     within: str | None
@@ -82,6 +83,8 @@ def _rule(key: str, value: Any) -> Any:
             if not isinstance(value, bool):
                 raise _wrong_type(key, "a bool", value)
             return value
+        case "labels":
+            return by_label(key, value)
         case "prefer_within":
             return [text(key, label) for label in ([value] if isinstance(value, str) else _list(key, value))]
         case _:
@@ -99,7 +102,10 @@ def bundles(amounts: object, selectors: object) -> list[Json]:
         return converted
     if len(selectors) != len(converted):
         raise ValueError(f"there are {len(selectors)} label selectors for {len(converted)} bundles; give one for each")
-    return [entry | {"selector": _selector(index, selectors[index])} for index, entry in enumerate(converted)]
+    return [
+        entry | {"selector": by_label(f"bundle_label_selector[{index}]", selectors[index])}
+        for index, entry in enumerate(converted)
+    ]
 
 
 def resources(place: str, amounts: object) -> dict[str, str]:
@@ -117,10 +123,10 @@ def _amount(place: str, name: str, amount: object) -> str:
     return str(amount)
 
 
-def _selector(index: int, rules: object) -> dict[str, str]:
-    place = f"bundle_label_selector[{index}]"
+def by_label(place: str, rules: object) -> dict[str, str]:
+    """Labels, or the rules of a selector."""
     if not isinstance(rules, Mapping):
-        raise _wrong_type(place, "a dict such as {'zone': 'in(a,b)'}", rules)
+        raise _wrong_type(place, "a dict such as {'zone': 'a'}", rules)
     return {text(f"a label in {place}", label): text(f"{place}[{label!r}]", rule) for label, rule in rules.items()}
 
 
