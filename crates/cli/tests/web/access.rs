@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::{Web, client, support::eventually};
+use crate::{Web, between, client, support::eventually};
 
 const PAGES: [&str; 7] = ["/", "/nodes", "/node?node=a", "/queue", "/groups", "/group?group=pg-1", "/history"];
 
@@ -80,4 +80,28 @@ fn another_site_may_link_to_a_page_and_not_load_it() {
         assert_eq!(status(site, "document"), 200);
     }
     assert_eq!([status("same-origin", "empty"), status("none", "document")], [200; 2]);
+}
+
+#[test]
+fn pages_show_owners_labels_and_who_holds_leased_gpus() {
+    let mut web = Web::secured();
+    web.report(json!([{"name": "a", "resources": {"GPU": 3}}]));
+    let as_user = |line: &str| format!("--token-file access/user.token {line}");
+    web.site.write("g.json", json!({"labels": {"team": "vision"}, "bundles": [{"GPU": 1}]}).to_string());
+    web.site.ok(&as_user("group create -f g.json"));
+    web.create(json!({"bundles": [{"GPU": 1}]}));
+    let _own = web.site.start(&as_user("exec --group pg-1 --node a -- sleep 600"));
+    let _other = web.site.start(&web.as_admin("exec --group pg-2 --node a -- sleep 600"));
+
+    let facts = web.page("/group?group=pg-1");
+    assert!(facts.contains("<dt>Owner</dt><dd>user<") && facts.contains("<dt>Labels</dt><dd>team=vision<"), "{facts}");
+    web.await_page("/groups", "pg-2");
+    for (words, found) in [("team%3Dvision", "pg-1"), ("admin", "pg-2")] {
+        assert_eq!(between(&web.page(&format!("/groups?q={words}")), "<tr id=\"", "\""), [found]);
+    }
+
+    assert_eq!(between(&web.await_page("/node?node=a", "lease-2"), "Leased by ", "<"), ["user", "admin"]);
+    let page = web.get_as("user", "/node?node=a").body;
+    assert_eq!(between(&page, "Leased by ", "<"), ["user"]);
+    assert_eq!(between(&page, "Other namespaces have ", " here"), ["1 bundle", "1 lease"]);
 }

@@ -13,8 +13,9 @@ fn names_that_hold_html_stay_text_and_their_links_work() {
     web.report(
         json!([{"name": HOSTILE, "type": HOSTILE, "address": HOSTILE, "resources": resources, "labels": labels}]),
     );
-    web.create(json!({"name": HOSTILE, "namespace": HOSTILE, "within": HOSTILE, "bundles": [resources]}));
-    web.create(json!({"name": HOSTILE, "bundles": [resources]}));
+    let group = HOSTILE.replace('/', "");
+    web.create(json!({"name": group, "namespace": group, "labels": labels, "within": HOSTILE, "bundles": [resources]}));
+    web.create(json!({"name": group, "bundles": [resources]}));
     web.await_page("/queue", "pg-2");
     // The token goes in as the password, and the browser keeps it for the links that follow.
     browser.go(&web.origin.replace("//", &format!("//any:{}@", web.token("viewer"))));
@@ -34,8 +35,9 @@ fn names_that_hold_html_stay_text_and_their_links_work() {
         browser.await_true(&arrival);
     }
     // The same holds for what the script patches in.
-    let id = web.create(json!({"name": format!("late {HOSTILE}"), "bundles": [resources]}));
-    browser.await_true(&format!("$('#{id} a')?.textContent === 'late ' + {name} && {is_text}"));
+    let id = web.create(json!({"name": format!("late {group}"), "bundles": [resources]}));
+    let group = json!(group);
+    browser.await_true(&format!("$('#{id} a')?.textContent === 'late ' + {group} && {is_text}"));
     assert_eq!(browser.complaints(), json!([]));
     assert_eq!(
         browser.eval("performance.getEntriesByType('resource').every((e) => new URL(e.name).host === location.host)"),

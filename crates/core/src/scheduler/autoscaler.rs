@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::Scheduler;
 use crate::{
-    Bundles, DemandView, EventKind, Forecast, NodeBatch, Record,
+    Bundles, DemandView, EventKind, Forecast, Name, NodeBatch, Record,
     placement::{Demand, NodeSet},
     state::timers::Timer,
 };
@@ -45,9 +45,9 @@ impl Scheduler {
     }
 
     /// Each class that more nodes could help, in queue order, with its number of groups.
-    fn wanted(&self) -> impl Iterator<Item = (&Arc<Demand>, u32)> {
+    fn wanted(&self, counts: impl Fn(&Name) -> bool) -> impl Iterator<Item = (&Arc<Demand>, u32)> {
         let classes = self.queue.heads_after(None).map(|(_, class)| self.queue.class(class));
-        classes.filter_map(|class| {
+        classes.filter(move |class| counts(&class.key.namespace)).filter_map(|class| {
             let count =
                 self.namespaces.allowance(&class.key.namespace, &class.key.demand).min(class.members().len() as u32);
             (count > 0).then_some((&class.key.demand, count))
@@ -56,8 +56,13 @@ impl Scheduler {
 
     /// Equal demands are merged. Groups that wait on a quota are left out.
     pub fn demands(&self) -> Vec<DemandView> {
+        self.demands_in(|_| true)
+    }
+
+    /// The same, of the namespaces that `counts` accepts.
+    pub fn demands_in(&self, counts: impl Fn(&Name) -> bool) -> Vec<DemandView> {
         let (mut views, mut positions) = (Vec::<DemandView>::new(), HashMap::new());
-        for (demand, count) in self.wanted() {
+        for (demand, count) in self.wanted(counts) {
             let position = *positions.entry((&demand.runs, &demand.layout)).or_insert_with(|| {
                 views.push(demand.view(0));
                 views.len() - 1
@@ -79,7 +84,7 @@ impl Scheduler {
         let idle =
             idle.filter_map(|slot| Some((self.now.since(self.ledger.standing(*slot).idle_since?), *slot))).collect();
         let constraints = Demand::whole(&self.constraints, &crate::Layout::default(), &world.order);
-        let demands = self.wanted().map(|(demand, count)| (demand.clone(), count)).collect();
+        let demands = self.wanted(|_| true).map(|(demand, count)| (demand.clone(), count)).collect();
         Forecast { world, demands, constraints, pending: self.pending_nodes().to_vec(), idle }
     }
 }

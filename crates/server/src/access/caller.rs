@@ -1,11 +1,11 @@
-//! What one caller may do and see.
+//! What one caller may do. What it sees is for `engine::view` to say.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
 
-use stook_core::{DEFAULT_NAMESPACE, Event, EventKind, Explanation, GroupName, Name, Reason};
+use stook_core::{DEFAULT_NAMESPACE, Name};
 
 use super::{Credential, Role};
 use crate::Failure;
@@ -111,12 +111,13 @@ impl Caller {
         }
     }
 
-    pub fn sees(&self, namespace: &str) -> bool {
-        self.credential(Role::User).is_none_or(|user| user.namespaces.iter().any(|own| own == namespace))
+    /// `None` for a caller who is not confined to some.
+    pub fn own_namespaces(&self) -> Option<&[String]> {
+        self.credential(Role::User).map(|user| &user.namespaces[..])
     }
 
     pub fn check_namespace(&self, namespace: &str) -> Result<(), Failure> {
-        match self.credential(Role::User).filter(|_| !self.sees(namespace)) {
+        match self.credential(Role::User).filter(|user| !user.namespaces.iter().any(|own| own == namespace)) {
             None => Ok(()),
             Some(Credential { name, namespaces, .. }) => Err(Failure::Denied(format!(
                 "credential `{name}` may not use namespace `{namespace}`, only `{}`",
@@ -127,7 +128,7 @@ impl Caller {
 
     /// Where the caller's groups belong, and its names are looked up, unless it says.
     pub fn default_namespace(&self) -> Name {
-        match self.credential(Role::User).map(|user| &user.namespaces[..]) {
+        match self.own_namespaces() {
             Some([only]) => only.into(),
             _ => DEFAULT_NAMESPACE,
         }
@@ -135,7 +136,7 @@ impl Caller {
 
     /// Where the caller's leases outside any group belong, unless it says.
     pub fn home_namespace(&self) -> Name {
-        let user = self.credential(Role::User).filter(|_| !self.sees(&DEFAULT_NAMESPACE));
+        let user = self.credential(Role::User).filter(|_| self.check_namespace(&DEFAULT_NAMESPACE).is_err());
         user.and_then(|user| user.namespaces.first()).map_or(DEFAULT_NAMESPACE, Name::from)
     }
 
@@ -145,36 +146,6 @@ impl Caller {
         match self.credential(Role::Agent).filter(|agent| !agent.nodes.iter().any(matches)) {
             None => Ok(()),
             Some(agent) => Err(Failure::Denied(format!("credential `{}` may not report node `{node}`", agent.name))),
-        }
-    }
-
-    /// Leaves only the id of a group that the caller may not see.
-    pub fn veil(&self, group: &mut GroupName) {
-        if !self.sees(&group.namespace) {
-            (group.name, group.namespace) = (Name::new(), Name::new());
-        }
-    }
-
-    pub fn veil_event(&self, event: &mut Event) {
-        if let EventKind::Evicted { for_group } | EventKind::EvictionNotice { for_group } = &mut event.kind {
-            self.veil(for_group);
-        }
-    }
-
-    pub fn veil_explanation(&self, explanation: &mut Explanation) {
-        for reason in &mut explanation.reasons {
-            match reason {
-                Reason::Occupied { groups, .. } => groups.first.iter_mut().for_each(|(group, _)| self.veil(group)),
-                Reason::Leased { leases, .. } => {
-                    for (lease, _) in leases.first.iter_mut().filter(|(lease, _)| !self.sees(&lease.namespace)) {
-                        (lease.owner, lease.namespace) = (Name::new(), Name::new());
-                    }
-                }
-                Reason::HeldForOthers { groups } | Reason::Preempting { groups } => {
-                    groups.first.iter_mut().for_each(|group| self.veil(group));
-                }
-                _ => {}
-            }
         }
     }
 }

@@ -9,7 +9,7 @@ use stook_core::{Change, Group, Record};
 use stook_store::{Batch, Contents, Entry};
 use tokio::sync::watch;
 
-use crate::limits;
+use crate::{engine::Sealed, limits};
 
 /// The group changes that a watch can fall behind by.
 const GROUP_CHANGES: usize = 65_536;
@@ -21,9 +21,9 @@ const SCAN: usize = 2048;
 
 pub struct Feed {
     /// By revision.
-    pub groups: RwLock<Log<Arc<Group>>>,
+    pub groups: RwLock<Log<Sealed<Arc<Group>>>>,
     /// By sequence.
-    pub history: RwLock<Log<Entry>>,
+    pub history: RwLock<Log<Sealed<Entry>>>,
     published: watch::Sender<()>,
 }
 
@@ -34,7 +34,7 @@ impl Feed {
         let mut log = Log::new(start, history_events);
         for entry in std::mem::take(&mut contents.history) {
             log.skip_to(entry.sequence - 1);
-            log.push(entry.sequence, entry);
+            log.push(entry.sequence, entry.into());
         }
         log.skip_to(contents.sequence);
         let groups = Log::new(contents.revision, GROUP_CHANGES).into();
@@ -46,13 +46,13 @@ impl Feed {
         let mut groups = self.groups.write();
         for (revision, change) in (batch.revision + 1 - batch.changes.len() as u64..).zip(batch.changes.drain(..)) {
             if let Change::Put(Record::Group(group)) = change {
-                groups.push(revision, group);
+                groups.push(revision, group.into());
             }
         }
         groups.end = batch.revision;
         drop(groups);
         let mut history = self.history.write();
-        batch.history.drain(..).for_each(|entry| history.push(entry.sequence, entry));
+        batch.history.drain(..).for_each(|entry| history.push(entry.sequence, entry.into()));
         drop(history);
         _ = self.published.send(());
     }

@@ -11,6 +11,7 @@ use tracing::{info, warn};
 use super::{
     Engine,
     liveness::{Findings, Pulses, SessionId},
+    view::public,
 };
 use crate::{Failure, access::Caller, limits};
 
@@ -91,9 +92,9 @@ impl Engine {
         let view = self.operate(caller, |scheduler| scheduler.undrain_node(node))?;
         let report =
             self.liveness.last_report(node).filter(|_| view.node.loss.is_some() && self.liveness.is_heard(node));
-        let Some(report) = report.cloned() else { return Ok(view) };
+        let Some(report) = report.cloned() else { return Ok(public(view)) };
         self.operate(caller, |scheduler| scheduler.report_nodes(vec![report]));
-        Ok(self.scheduler.node(node).unwrap_or(view))
+        Ok(public(self.scheduler.node(node).unwrap_or(view)))
     }
 
     pub fn forget_node(&mut self, caller: &Caller, node: &str) -> Result<(), Failure> {

@@ -1,28 +1,50 @@
-//! The status and single nodes, as one caller may see them.
+//! An operator's commands on nodes, namespaces and the autoscaler's state.
 
 use std::time::Duration;
 
-use stook_core::{Explanation, HeldBundle, Name, NodeView, Refusal, Status};
+use stook_core::{Bundles, Name, Namespace, NamespaceUpdate, NamespaceView, NodeBatch, NodeView};
 
-use super::Engine;
+use super::{
+    Engine,
+    view::{public, veiled},
+};
 use crate::{Failure, access::Caller};
 
 impl Engine {
-    /// With an explanation, up to `max_age` old, for each waiting group that it lists.
-    pub fn status(&mut self, caller: &Caller, max_age: Duration) -> (Status, Vec<Option<Explanation>>) {
-        let mut status = self.scheduler.status();
-        status.waiting.first.retain(|group| caller.sees(&group.spec.namespace));
-        status.unused.first.retain(|unused| caller.sees(&unused.group.namespace));
-        status.namespaces.retain(|view| caller.sees(&view.namespace.name));
-        let waiting = status.waiting.first.iter().cloned();
-        let explanations = waiting.map(|group| self.see(caller, group, max_age).explanation).collect();
-        (status, explanations)
+    pub fn drain_node(&mut self, caller: &Caller, node: &str, deadline: Option<Duration>) -> Result<NodeView, Failure> {
+        Ok(public(self.operate(caller, |core| core.drain_node(node, deadline))?))
     }
 
-    pub fn node(&self, caller: &Caller, name: &Name) -> Result<(NodeView, Vec<HeldBundle>), Failure> {
-        let view = self.scheduler.node(name).ok_or_else(|| Refusal::NoSuchNode(name.clone()))?;
-        let mut bundles = self.scheduler.bundles_on(name);
-        bundles.iter_mut().for_each(|held| caller.veil(&mut held.group));
-        Ok((view, bundles))
+    pub fn set_namespace(&mut self, caller: &Caller, namespace: Namespace) -> Result<NamespaceView, Failure> {
+        Ok(veiled(caller, self.operate(caller, |core| core.set_namespace(namespace)))?)
+    }
+
+    /// With warnings of what is likely a mistake.
+    pub fn update_namespace(
+        &mut self,
+        caller: &Caller,
+        name: &Name,
+        update: NamespaceUpdate,
+    ) -> Result<(NamespaceView, Vec<String>), Failure> {
+        let limited = update.quota.amounts.iter().filter(|(_, amount)| amount.is_some());
+        let warnings = limited.filter_map(|(resource, _)| {
+            let meant = self.scheduler.resource_meant_by(resource)?;
+            Some(format!("no node has `{resource}`, so its quota limits nothing yet; did you mean `{meant}`?"))
+        });
+        let warnings = warnings.collect();
+        let namespace = self.scheduler.namespace(name).updated(update)?;
+        Ok((self.set_namespace(caller, namespace)?, warnings))
+    }
+
+    pub fn delete_namespace(&mut self, caller: &Caller, name: &str) {
+        self.operate(caller, |core| core.delete_namespace(name));
+    }
+
+    pub fn announce_pending(&mut self, caller: &Caller, pending: Vec<NodeBatch>) {
+        self.operate(caller, |core| core.announce_pending(pending));
+    }
+
+    pub fn request_resources(&mut self, caller: &Caller, bundles: Bundles) {
+        self.operate(caller, |core| core.request_resources(bundles));
     }
 }

@@ -3,7 +3,10 @@
 use stook_core::{LeaseId, LeaseRequest, LeaseView, Refusal};
 use stook_wire::parse::GroupRef;
 
-use super::Engine;
+use super::{
+    Engine,
+    view::{sees, veiled},
+};
 use crate::{Failure, access::Caller};
 
 impl Engine {
@@ -20,13 +23,13 @@ impl Engine {
         caller.check_namespace(&request.namespace)?;
         request.owner = caller.name();
         let request_id = request.request_id.clone();
-        let view = self.scheduler.acquire_lease(request)?;
-        if caller.sees(&view.lease.namespace) { Ok(view) } else { Err(Refusal::RequestIdReused(request_id).into()) }
+        let view = veiled(caller, self.scheduler.acquire_lease(request))?;
+        if sees(caller, &view) { Ok(view) } else { Err(Refusal::RequestIdReused(request_id).into()) }
     }
 
     pub fn renew_lease(&mut self, caller: &Caller, id: LeaseId) -> Result<LeaseView, Failure> {
         self.check_owner(caller, id)?;
-        Ok(self.scheduler.renew_lease(id)?)
+        Ok(veiled(caller, self.scheduler.renew_lease(id))?)
     }
 
     pub fn release_lease(&mut self, caller: &Caller, id: LeaseId) -> Result<(), Failure> {
@@ -37,7 +40,7 @@ impl Engine {
 
     fn check_owner(&self, caller: &Caller, id: LeaseId) -> Result<(), Refusal> {
         match self.scheduler.lease(id) {
-            Some(view) if !caller.sees(&view.lease.namespace) => Err(Refusal::NoSuchLease),
+            Some(view) if !sees(caller, &view) => Err(Refusal::NoSuchLease),
             _ => Ok(()),
         }
     }

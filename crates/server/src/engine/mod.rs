@@ -7,12 +7,12 @@ mod cluster;
 mod groups;
 mod leases;
 mod liveness;
+mod view;
 mod warnings;
 
 use std::time::Duration;
 
 pub use agents::News;
-pub use groups::Seen;
 use hashbrown::HashMap;
 pub use liveness::{Pulses, SessionId, Timing};
 use stook_core::{
@@ -20,6 +20,7 @@ use stook_core::{
 };
 use stook_store::{Contents, Entry};
 use tokio::sync::oneshot;
+pub use view::{Demands, Figures, Owned, Sealed, Seen, Veil};
 
 use self::{agents::Agents, liveness::Liveness, warnings::Warnings};
 use crate::{access::Caller, commit::Work};
@@ -39,6 +40,10 @@ pub enum Topic {
 pub type Wake = oneshot::Receiver<()>;
 
 pub struct Engine {
+    /// Read only through `view`, though the fault simulation may look behind it.
+    #[cfg(not(test))]
+    scheduler: Scheduler,
+    #[cfg(test)]
     pub scheduler: Scheduler,
     work: Work,
     liveness: Liveness,
@@ -156,7 +161,7 @@ impl Engine {
     }
 
     /// Runs an operator's command. The history names the caller for what it did to a node or a setting.
-    pub fn operate<T>(&mut self, caller: &Caller, command: impl FnOnce(&mut Scheduler) -> T) -> T {
+    fn operate<T>(&mut self, caller: &Caller, command: impl FnOnce(&mut Scheduler) -> T) -> T {
         self.collect();
         let outcome = command(&mut self.scheduler);
         self.collect_for(&caller.name(), None);

@@ -8,24 +8,27 @@ use stook_wire::{
 use tonic::{Request, Response};
 
 use super::{Answer, Api, HEAVY, at_most, offload, open, respond, valid};
-use crate::{engine::Engine, limits};
+use crate::{
+    engine::{Demands, Engine},
+    limits,
+};
 
 #[tonic::async_trait]
 impl Autoscaler for Api {
     async fn get_demand(&self, request: Request<v1::GetDemandRequest>) -> Answer<v1::GetDemandResponse> {
-        let v1::GetDemandRequest { node_types } = request.into_inner();
+        let (caller, v1::GetDemandRequest { node_types }) = open(request);
         at_most("node_types", &node_types, limits::NODE_TYPES)?;
         let types = valid(parse::each("node_types", &node_types, parse::node_type))?;
         let permit = (!types.is_empty()).then(|| self.admit_slow_call()).transpose()?;
-        let read = move |Engine { scheduler, .. }: &mut Engine| {
-            let forecast = permit.map(|permit| (scheduler.forecast(), permit));
-            Ok((scheduler.demands(), scheduler.constraints().clone(), scheduler.pending_nodes().to_vec(), forecast))
+        let read = move |engine: &mut Engine| {
+            let forecast = permit.map(|permit| engine.forecast(&caller).map(|forecast| (forecast, permit)));
+            Ok((engine.demands(&caller)?, forecast.transpose()?))
         };
-        let (demands, constraints, pending, forecast) = self.call(read).await?;
+        let (Demands { waiting, constraints, pending }, forecast) = self.call(read).await?;
         respond(HEAVY, move || {
             let growth = forecast.map(|(forecast, _permit)| forecast.growth(&types)).unwrap_or_default();
             v1::GetDemandResponse {
-                demands: demands.iter().map(show::demand).collect(),
+                demands: waiting.iter().map(show::demand).collect(),
                 constraints: show::bundles(&constraints),
                 pending: pending.iter().map(show::pending_nodes).collect(),
                 nodes_to_add: show::counts(&growth.nodes_to_add),
@@ -43,7 +46,7 @@ impl Autoscaler for Api {
         at_most("pending", &request.pending, limits::NODE_TYPES)?;
         let pending = valid(parse::each("pending", &request.pending, parse::pending_nodes))?;
         let announce = move |engine: &mut Engine| {
-            engine.operate(&caller, |core| core.announce_pending(pending));
+            engine.announce_pending(&caller, pending);
             Ok(v1::AnnouncePendingNodesResponse {})
         };
         Ok(Response::new(self.call(announce).await?))
@@ -56,7 +59,7 @@ impl Autoscaler for Api {
         let (caller, request) = open(request);
         let bundles = offload(request.bundles.len(), move || valid(parse::bundles(&request.bundles))).await??;
         let set = move |engine: &mut Engine| {
-            engine.operate(&caller, |core| core.request_resources(bundles));
+            engine.request_resources(&caller, bundles);
             Ok(v1::RequestResourcesResponse {})
         };
         Ok(Response::new(self.call(set).await?))
@@ -66,9 +69,10 @@ impl Autoscaler for Api {
         &self,
         request: Request<v1::ListRemovableNodesRequest>,
     ) -> Answer<v1::ListRemovableNodesResponse> {
-        let idle_for = valid(parse::duration(&request.get_ref().idle_for).field("idle_for"))?.unwrap_or_default();
+        let (caller, request) = open(request);
+        let idle_for = valid(parse::duration(&request.idle_for).field("idle_for"))?.unwrap_or_default();
         let permit = self.admit_slow_call()?;
-        let forecast = self.call(|engine| Ok(engine.scheduler.forecast())).await?;
+        let forecast = self.call(move |engine| engine.forecast(&caller)).await?;
         respond(HEAVY, move || {
             let _held = permit;
             v1::ListRemovableNodesResponse { nodes: show::names(&forecast.removable(idle_for)) }

@@ -41,7 +41,7 @@ impl Cluster for Api {
         let mut page = Page::<NodeView>::new(request.page_size);
         let step = move |engine: &mut Engine| {
             let (from, count) = (after.clone(), page.items.len());
-            for view in engine.scheduler.nodes(from.as_deref()).take(NODES_PER_STEP) {
+            for view in engine.nodes(from.as_deref()).take(NODES_PER_STEP) {
                 let (name, weight) = (view.node.name().clone(), view.usage.len() + view.gpus.len());
                 if !page.offer(weight + view.node.labels.iter().count(), || view) {
                     return Some((mem::take(&mut page.items), page.weight, after.take()));
@@ -73,7 +73,7 @@ impl Cluster for Api {
     async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Answer<v1::Node> {
         let (caller, request) = open(request);
         let (node, deadline) = (name(&request.name)?, valid(parse::duration(&request.deadline).field("deadline"))?);
-        let drain = move |engine: &mut Engine| Ok(engine.operate(&caller, |core| core.drain_node(&node, deadline))?);
+        let drain = move |engine: &mut Engine| engine.drain_node(&caller, &node, deadline);
         Ok(Response::new(show::node(&self.call(drain).await?)))
     }
 
@@ -105,7 +105,7 @@ impl Cluster for Api {
     async fn set_namespace(&self, request: Request<v1::Namespace>) -> Answer<v1::Namespace> {
         let (caller, request) = open(request);
         let namespace = valid(parse::namespace(&request))?;
-        let set = move |engine: &mut Engine| Ok(engine.operate(&caller, |core| core.set_namespace(namespace))?);
+        let set = move |engine: &mut Engine| engine.set_namespace(&caller, namespace);
         Ok(Response::new(show::namespace(&self.call(set).await?)))
     }
 
@@ -115,17 +115,7 @@ impl Cluster for Api {
     ) -> Answer<v1::UpdateNamespaceResponse> {
         let (caller, request) = open(request);
         let (name, update) = valid(parse::namespace_update(&request))?;
-        let change = move |engine: &mut Engine| {
-            let limited = update.quota.amounts.iter().filter(|(_, amount)| amount.is_some());
-            let warnings = limited.filter_map(|(resource, _)| {
-                let meant = engine.scheduler.resource_meant_by(resource)?;
-                Some(format!("no node has `{resource}`, so its quota limits nothing yet; did you mean `{meant}`?"))
-            });
-            let warnings = warnings.collect();
-            let namespace = valid(engine.scheduler.namespace(&name).updated(update))?;
-            Ok((engine.operate(&caller, |core| core.set_namespace(namespace))?, warnings))
-        };
-        let (view, warnings) = self.call(change).await?;
+        let (view, warnings) = self.call(move |engine| engine.update_namespace(&caller, &name, update)).await?;
         Ok(Response::new(v1::UpdateNamespaceResponse { namespace: Some(show::namespace(&view)), warnings }))
     }
 
@@ -136,7 +126,7 @@ impl Cluster for Api {
         let (caller, request) = open(request);
         let namespace = name(&request.name)?;
         let delete = move |engine: &mut Engine| {
-            engine.operate(&caller, |core| core.delete_namespace(&namespace));
+            engine.delete_namespace(&caller, &namespace);
             Ok(v1::DeleteNamespaceResponse {})
         };
         Ok(Response::new(self.call(delete).await?))
@@ -144,8 +134,7 @@ impl Cluster for Api {
 
     async fn list_namespaces(&self, request: Request<v1::ListNamespacesRequest>) -> Answer<v1::ListNamespacesResponse> {
         let (caller, _) = open(request);
-        let mut views = self.call(|engine| Ok(engine.scheduler.namespaces())).await?;
-        views.retain(|view| caller.sees(&view.namespace.name));
+        let views = self.call(move |engine| Ok(engine.namespaces(&caller))).await?;
         respond(views.len(), move || v1::ListNamespacesResponse {
             namespaces: views.iter().map(show::namespace).collect(),
         })

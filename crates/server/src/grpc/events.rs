@@ -1,7 +1,7 @@
 //! Queries of the decision record. They read the feed, and never the engine.
 
 use stook_api::v1;
-use stook_core::{EventKind, GroupName, GroupRef, Name, Time};
+use stook_core::{Event, GroupRef, Name, Time};
 use stook_store::Entry;
 use stook_wire::{
     parse::{self, Field},
@@ -10,7 +10,7 @@ use stook_wire::{
 use tonic::Response;
 
 use super::{Answer, Api, HEAVY, Stream, groups::Scope, offload};
-use crate::{Failure, access::Caller, commit::Page};
+use crate::{Failure, access::Caller, commit::Page, engine::Sealed};
 
 impl Api {
     pub(super) async fn events(
@@ -21,7 +21,7 @@ impl Api {
         let (filter, term) = (Filter::new(caller.clone(), request.filter)?, self.term()?);
         let after = request.after_sequence;
         let read = move || {
-            let (mut page, wanted) = (Page::new(request.page_size), |entry: &Entry| filter.matches(entry));
+            let (mut page, wanted) = (Page::new(request.page_size), |entry: &_| filter.matches(entry));
             let reached = match request.latest {
                 true => page.read_latest(&term.feed.history, after, u64::MAX, wanted),
                 false => page.read(&term.feed.history, (after > 0).then_some(after), wanted),
@@ -48,12 +48,13 @@ impl Api {
     }
 }
 
-fn shown(entries: Vec<Entry>, sequence: u64, caller: &Caller) -> v1::ListEventsResponse {
-    let show = |mut entry: Entry| {
-        caller.veil_event(&mut entry.event);
-        show::event(&entry.event, entry.sequence, &entry.actor)
-    };
-    v1::ListEventsResponse { events: entries.into_iter().map(show).collect(), sequence, more: false }
+fn shown(entries: Vec<Sealed<Entry>>, sequence: u64, caller: &Caller) -> v1::ListEventsResponse {
+    let show = |entry: Entry| show::event(&entry.event, entry.sequence, &entry.actor);
+    v1::ListEventsResponse {
+        events: entries.into_iter().filter_map(|entry| entry.open(caller)).map(show).collect(),
+        sequence,
+        more: false,
+    }
 }
 
 pub struct Filter {
@@ -78,16 +79,12 @@ impl Filter {
         })
     }
 
-    pub fn matches(&self, Entry { event, .. }: &Entry) -> bool {
-        let in_scope = match (&event.group, &event.kind) {
-            (Some(GroupName { namespace, .. }), _) | (None, EventKind::NamespaceChanged(namespace)) => {
-                self.scope.covers(namespace)
-            }
-            (None, EventKind::Lease(_, lease)) => self.scope.covers(&lease.namespace),
-            (None, _) => self.scope.namespace.is_empty(),
-        };
-        in_scope
-            && event.time >= self.since
+    pub fn matches(&self, entry: &Sealed<Entry>) -> bool {
+        self.scope.holds(entry, |entry| self.wants(&entry.event))
+    }
+
+    fn wants(&self, event: &Event) -> bool {
+        event.time >= self.since
             && self.group.as_ref().is_none_or(|wanted| event.group.as_ref().is_some_and(|group| wanted.matches(group)))
             && (self.node.is_empty() || event.nodes.contains(&self.node))
     }

@@ -17,7 +17,7 @@ use crate::{
     Failure,
     access::Caller,
     commit::{Page, Weighted},
-    engine::{Engine, Seen, Topic},
+    engine::{Engine, Owned, Sealed, Seen, Topic, Veil},
     limits,
     run::Lane,
 };
@@ -82,7 +82,7 @@ impl Groups for Api {
                 })
             };
             let (id, wake) = match term.call(lane, look).await? {
-                Ok(seen) => return respond(seen.group.weight(), move || shown(&seen, &caller, show::group)).await,
+                Ok(seen) => return respond(seen.group.weight(), move || shown(&seen, show::group)).await,
                 Err(waiting) => waiting,
             };
             _ = timeout_at(deadline, wake).await;
@@ -106,10 +106,10 @@ impl Groups for Api {
         let scope = Scope::new(caller.clone(), &request.namespace)?;
         let watch = self.watch(caller.clone(), |feed| &feed.groups, "revision", request.after_revision)?;
         Ok(Response::new(watch.stream(
-            move |group| scope.holds(group),
+            move |group| scope.holds(group, |_| true),
             move |groups, revision| {
-                let show = |group| shown(&Seen { group, explanation: None }, &caller, show::group);
-                v1::WatchGroupsResponse { groups: groups.into_iter().map(show).collect(), revision }
+                let groups = groups.into_iter().filter_map(|group| group.open(&caller));
+                v1::WatchGroupsResponse { groups: groups.map(|group| show::group(&group, None)).collect(), revision }
             },
         )))
     }
@@ -136,11 +136,10 @@ impl Groups for Api {
 
     async fn remove_group(&self, request: Request<v1::RemoveGroupRequest>) -> Answer<v1::Group> {
         let (caller, request) = open(request);
-        let (group, asker) = (reference(&request.group)?, caller.clone());
-        let removed = self.call(move |engine| engine.remove_group(&asker, &group)).await?;
+        let group = reference(&request.group)?;
+        let removed = self.call(move |engine| engine.remove_group(&caller, &group)).await?;
         let removed = removed.map(|group| Seen { group, explanation: None });
-        respond(removed.as_ref().map_or(1, |seen| seen.group.weight()), move || shown_or_forgotten(removed, &caller))
-            .await
+        respond(removed.as_ref().map_or(1, |seen| seen.group.weight()), move || shown_or_forgotten(removed)).await
     }
 
     async fn remove_groups(&self, request: Request<v1::RemoveGroupsRequest>) -> Answer<v1::GroupResults> {
@@ -177,10 +176,10 @@ impl Api {
     ) -> Answer<v1::Group> {
         let job = move |engine: &mut Engine| {
             let group = command(engine, &caller)?;
-            Ok((engine.see(&caller, group, Duration::ZERO), caller))
+            Ok(engine.see(&caller, group, Duration::ZERO))
         };
-        let (seen, caller) = self.call(job).await?;
-        respond(seen.group.weight(), move || shown(&seen, &caller, show)).await
+        let seen = self.call(job).await?;
+        respond(seen.group.weight(), move || shown(&seen, show)).await
     }
 
     async fn batch<T: Send + 'static>(
@@ -189,14 +188,14 @@ impl Api {
         items: Vec<Result<T, Invalid>>,
         command: impl Fn(&mut Engine, &Caller, T) -> Result<Result<Arc<Group>, GroupId>, Failure> + Send + 'static,
     ) -> Answer<v1::GroupResults> {
-        let (mut outcomes, mut items, asker) = (Vec::with_capacity(items.len()), items.into_iter(), caller.clone());
+        let (mut outcomes, mut items) = (Vec::with_capacity(items.len()), items.into_iter());
         let step = move |engine: &mut Engine| {
             let began = Instant::now();
             while began.elapsed() < STEP {
                 let Some(item) = items.next() else { return Some(mem::take(&mut outcomes)) };
                 let (outcome, age) =
-                    (valid(item).and_then(|item| command(engine, &asker, item)), max_age(outcomes.len()));
-                outcomes.push(outcome.map(|group| group.map(|group| engine.see(&asker, group, age))));
+                    (valid(item).and_then(|item| command(engine, &caller, item)), max_age(outcomes.len()));
+                outcomes.push(outcome.map(|group| group.map(|group| engine.see(&caller, group, age))));
             }
             None
         };
@@ -204,11 +203,11 @@ impl Api {
         let weight = outcomes.iter().flatten().flatten().map(|seen| seen.group.weight()).sum();
         let result = move |outcome: Result<_, Failure>| v1::GroupResult {
             result: Some(match outcome {
-                Ok(seen) => group_result::Result::Group(shown_or_forgotten(seen, &caller)),
+                Ok(seen) => group_result::Result::Group(shown_or_forgotten(seen)),
                 Err(failure) => group_result::Result::Failure(failure.into()),
             }),
         };
-        respond(weight, || v1::GroupResults { results: outcomes.into_iter().map(result).collect() }).await
+        respond(weight, move || v1::GroupResults { results: outcomes.into_iter().map(result).collect() }).await
     }
 }
 
@@ -238,18 +237,13 @@ pub(super) fn reference(group: &Option<v1::GroupRef>) -> Result<GroupRef, Failur
     valid(parse::required(group).and_then(parse::group_ref).field("group"))
 }
 
-fn shown(Seen { group, explanation }: &Seen, caller: &Caller, show: Show) -> v1::Group {
-    if group.notice.is_none() {
-        return show(group, explanation.as_ref());
-    }
-    let mut group = Group::clone(group);
-    group.notice.iter_mut().for_each(|notice| caller.veil(&mut notice.for_group));
-    show(&group, explanation.as_ref())
+fn shown(Seen { group, explanation }: &Seen, show: Show) -> v1::Group {
+    show(group, explanation.as_ref())
 }
 
-fn shown_or_forgotten(seen: Result<Seen, GroupId>, caller: &Caller) -> v1::Group {
+fn shown_or_forgotten(seen: Result<Seen, GroupId>) -> v1::Group {
     match seen {
-        Ok(seen) => shown(&seen, caller, show::group),
+        Ok(seen) => shown(&seen, show::group),
         Err(id) => v1::Group { id: id.to_string(), state: v1::GroupState::Removed.into(), ..Default::default() },
     }
 }
@@ -269,12 +263,9 @@ impl Scope {
         Ok(Self { caller, namespace })
     }
 
-    pub fn covers(&self, namespace: &Name) -> bool {
-        if self.namespace.is_empty() { self.caller.sees(namespace) } else { self.namespace == *namespace }
-    }
-
-    fn holds(&self, group: &Group) -> bool {
-        self.covers(&group.spec.namespace)
+    pub fn holds<T: Owned + Veil>(&self, item: &Sealed<T>, wanted: impl FnOnce(&T) -> bool) -> bool {
+        let inside = |item: &T| self.namespace.is_empty() || item.namespace() == Some(&self.namespace);
+        item.passes(&self.caller, |item| inside(item) && wanted(item))
     }
 }
 
@@ -318,8 +309,7 @@ impl Listing {
     }
 
     fn lists(&self, group: &Group) -> bool {
-        self.scope.holds(group)
-            && self.states.contains(&show::group_state(group.state))
+        self.states.contains(&show::group_state(group.state))
             && self.owner.as_ref().is_none_or(|owner| !owner.is_empty() && *owner == group.owner)
             && self.selector.matches(&group.spec.labels)
     }
@@ -328,11 +318,14 @@ impl Listing {
     fn step(&mut self, engine: &mut Engine) -> bool {
         let began = Instant::now();
         self.revision.get_or_insert_with(|| engine.revision());
-        let groups: Vec<_> = engine.scheduler.groups(self.after).take(Self::SCAN).cloned().collect();
+        let groups: Vec<_> = engine.groups(self.after).take(Self::SCAN).collect();
         let last = groups.len() < Self::SCAN;
         for group in groups {
-            let (id, explained, age) = (group.id, group.state.is_waiting(), max_age(self.page.items.len()));
-            if self.lists(&group) {
+            let (id, age, mut explained) = (group.id(), max_age(self.page.items.len()), false);
+            if self.scope.holds(&group, |group| self.lists(group))
+                && let Some(group) = group.open(&self.scope.caller)
+            {
+                explained = group.state.is_waiting();
                 self.more = !self.page.offer(group.weight(), || engine.see(&self.scope.caller, group, age));
             }
             if self.more {
@@ -348,7 +341,7 @@ impl Listing {
 
     fn show(self) -> v1::ListGroupsResponse {
         v1::ListGroupsResponse {
-            groups: self.page.items.iter().map(|seen| shown(seen, &self.scope.caller, show::group)).collect(),
+            groups: self.page.items.iter().map(|seen| shown(seen, show::group)).collect(),
             next_page_token: self.after.filter(|_| self.more).map(|id| id.to_string()).unwrap_or_default(),
             revision: self.revision.unwrap_or_default(),
         }

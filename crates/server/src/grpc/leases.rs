@@ -26,9 +26,8 @@ impl Leases for Api {
         if request.namespace.is_empty() {
             wanted.namespace = caller.home_namespace();
         }
-        let acquire = move |engine: &mut Engine| {
-            Ok((engine.acquire_lease(&caller, wanted, group.as_ref())?, engine.scheduler.now()))
-        };
+        let acquire =
+            move |engine: &mut Engine| Ok((engine.acquire_lease(&caller, wanted, group.as_ref())?, engine.now()));
         let (view, now) = self.call(acquire).await?;
         Ok(Response::new(show::lease(&view, now)))
     }
@@ -43,7 +42,7 @@ impl Leases for Api {
             let renew = move |engine: &mut Engine| {
                 let view = engine.renew_lease(&caller, id)?;
                 let waits = !wait.is_zero() && view.lease.revocation.is_none();
-                Ok((view, engine.scheduler.now(), waits.then(|| engine.wake_on(Topic::Change(Key::Lease(id))))))
+                Ok((view, engine.now(), waits.then(|| engine.wake_on(Topic::Change(Key::Lease(id))))))
             };
             let (view, now, wake) = term.call(lane, renew).await?;
             let changed = match wake {

@@ -7,7 +7,7 @@ mod snapshots;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::State,
     http::{StatusCode, header::CONTENT_TYPE},
     middleware::from_fn_with_state,
@@ -17,7 +17,11 @@ use axum::{
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use self::snapshots::Snapshots;
-use crate::{Failure, access::Need, engine::Engine, grpc::Api, metrics};
+use crate::{
+    access::{Caller, Need},
+    grpc::Api,
+    metrics,
+};
 
 /// A scrape goes without the cluster's figures after this long, as it is when the engine is stuck that the others
 /// matter most. Prometheus gives up after 10 s by default.
@@ -68,14 +72,10 @@ async fn ready(State(site): State<Site>) -> (StatusCode, String) {
     }
 }
 
-async fn scrape(State(site): State<Site>) -> impl IntoResponse {
+async fn scrape(State(site): State<Site>, Extension(caller): Extension<Caller>) -> impl IntoResponse {
     let cluster = async {
         let nodes = site.snapshots.nodes(&site.api).await?;
-        let read = |engine: &mut Engine| {
-            let (status, backlog) = (engine.scheduler.status(), engine.scheduler.backlog());
-            Ok::<_, Failure>(metrics::Cluster { status, backlog, losses_suspended: engine.losses_suspended(), nodes })
-        };
-        site.api.call(read).await
+        site.api.call(move |engine| Ok(metrics::Cluster { figures: engine.figures(&caller)?, nodes })).await
     };
     let cluster = timeout(SCRAPE_PATIENCE, cluster).await.ok().and_then(Result::ok);
     let (leads, supervisor) = (site.api.term().is_ok(), site.api.supervisor.clone());

@@ -1,7 +1,7 @@
 //! Copies of all nodes and all groups, which every open page and scrape shares.
 //!
 //! A copy is taken in short steps, only when someone asks, and kept for so long that copying has a bounded share of the
-//! engine's time. It is nobody's view: readers leave out what their caller may not see.
+//! engine's time. Each reader opens the groups as its own caller.
 
 use std::{
     mem,
@@ -9,10 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use stook_core::{Group, NodeView, Scheduler};
+use stook_core::{Group, NodeView};
 use tokio::{sync::Mutex, task::spawn_blocking, time::sleep};
 
-use crate::{Failure, engine::Engine, grpc::Api, run::Lane};
+use crate::{
+    Failure,
+    engine::{Engine, Sealed},
+    grpc::Api,
+    run::Lane,
+};
 
 const NODES_PER_STEP: usize = 100;
 const GROUPS_PER_STEP: usize = 1000;
@@ -26,27 +31,25 @@ type Kept<T> = Arc<Mutex<Option<Arc<Vec<T>>>>>;
 #[derive(Default)]
 pub struct Snapshots {
     nodes: Kept<NodeView>,
-    groups: Kept<Arc<Group>>,
+    groups: Kept<Sealed<Arc<Group>>>,
 }
 
 impl Snapshots {
     /// By name, with `gpu-2` before `gpu-10`.
     pub async fn nodes(&self, api: &Api) -> Result<Arc<Vec<NodeView>>, Failure> {
-        let step = |scheduler: &mut Scheduler, last: Option<&NodeView>| {
-            scheduler.nodes(last.map(|view| view.node.name().as_str())).take(NODES_PER_STEP).collect()
+        let step = |engine: &Engine, last: Option<&NodeView>| {
+            engine.nodes(last.map(|view| view.node.name().as_str())).take(NODES_PER_STEP).collect()
         };
         share(&self.nodes, api, step, |nodes| nodes.sort_by_cached_key(|view| natural(view.node.name()))).await
     }
 
     /// The waiting groups in the order of the queue, then the others, newest first.
-    pub async fn groups(&self, api: &Api) -> Result<Arc<Vec<Arc<Group>>>, Failure> {
-        let step = |scheduler: &mut Scheduler, last: Option<&Arc<Group>>| {
-            scheduler.groups(last.map(|group| group.id)).take(GROUPS_PER_STEP).cloned().collect()
-        };
-        let arrange = |groups: &mut [Arc<Group>]| {
+    pub async fn groups(&self, api: &Api) -> Result<Arc<Vec<Sealed<Arc<Group>>>>, Failure> {
+        let step =
+            |engine: &Engine, last: Option<&_>| engine.groups(last.map(Sealed::id)).take(GROUPS_PER_STEP).collect();
+        let arrange = |groups: &mut [Sealed<Arc<Group>>]| {
             groups.reverse();
-            groups
-                .sort_by_cached_key(|group| group.state.is_waiting().then(|| Scheduler::queue_order(group)).ok_or(()));
+            groups.sort_by_cached_key(|group| group.queue_order().ok_or(()));
         };
         share(&self.groups, api, step, arrange).await
     }
@@ -56,7 +59,7 @@ impl Snapshots {
 async fn share<T: Send + Sync + 'static>(
     kept: &Kept<T>,
     api: &Api,
-    step: fn(&mut Scheduler, Option<&T>) -> Vec<T>,
+    step: fn(&Engine, Option<&T>) -> Vec<T>,
     arrange: fn(&mut [T]),
 ) -> Result<Arc<Vec<T>>, Failure> {
     let (term, mut slot) = (api.term()?, kept.clone().lock_owned().await);
@@ -66,7 +69,7 @@ async fn share<T: Send + Sync + 'static>(
     let (mut steps, mut cost) = (Vec::<Vec<T>>::new(), Duration::ZERO);
     let copy = move |engine: &mut Engine| {
         let began = Instant::now();
-        let items = step(&mut engine.scheduler, steps.last().and_then(|items| items.last()));
+        let items = step(engine, steps.last().and_then(|items| items.last()));
         let done = items.is_empty();
         steps.push(items);
         cost += began.elapsed();

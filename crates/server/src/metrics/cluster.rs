@@ -14,7 +14,9 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use stook_core::{Backlog, GpuHealth, NodeView, Resource, Status, Total, Usage, Verdict};
+use stook_core::{GpuHealth, NodeView, Resource, Total, Usage, Verdict};
+
+use crate::engine::Figures;
 
 /// Users choose these names, and some give each node a resource or a type of its own.
 const CUSTOM_RESOURCES: usize = 32;
@@ -22,9 +24,7 @@ const NODE_TYPES: usize = 64;
 const QUOTAS: usize = 512;
 
 pub struct Cluster {
-    pub status: Status,
-    pub backlog: Vec<Backlog>,
-    pub losses_suspended: bool,
+    pub figures: Figures,
     pub nodes: Arc<Vec<NodeView>>,
 }
 
@@ -42,7 +42,7 @@ impl Cluster {
 
     /// Like the next two, returns how many names it left out.
     fn register_nodes(&self, registry: &mut Registry) -> usize {
-        let status = &self.status;
+        let status = &self.figures.status;
         let mut types = BTreeMap::<&str, [u64; 4]>::new();
         for view in self.nodes.iter() {
             let state = if view.node.loss.is_some() { 3 } else { usize::from(view.idle_since.is_some()) };
@@ -65,7 +65,11 @@ impl Cluster {
             ("drained_nodes", "Nodes that are drained", status.drained_count),
             ("failed_gpus", "Unhealthy or missing GPUs on nodes that are not lost", failed_gpus.count() as u32),
             ("leases", "Leases", live().map(|view| view.lease_count).sum()),
-            ("losses_suspended", "1 while too many nodes are silent to declare any lost", self.losses_suspended.into()),
+            (
+                "losses_suspended",
+                "1 while too many nodes are silent to declare any lost",
+                self.figures.losses_suspended.into(),
+            ),
             ("autoscaler_connected", "1 while an autoscaler is connected", status.autoscaler_connected.into()),
         ] {
             registry.register(name, help, ConstGauge::new(value));
@@ -75,7 +79,7 @@ impl Cluster {
 
     fn register_resources(&self, registry: &mut Registry) -> usize {
         let (custom, built_in): (Vec<_>, Vec<_>) =
-            self.status.usage.iter().partition(|(resource, _)| matches!(resource, Resource::Custom(_)));
+            self.figures.status.usage.iter().partition(|(resource, _)| matches!(resource, Resource::Custom(_)));
         let (custom, omitted) = largest(custom, CUSTOM_RESOURCES, |(_, usage)| usage.total);
         let mut figure = |name: &str, help: &str, read: fn(&Usage) -> Total| {
             let rows = built_in.iter().chain(&custom).map(|(name, usage)| ([name.name()], read(usage).as_f64()));
@@ -91,7 +95,7 @@ impl Cluster {
     }
 
     fn register_quotas(&self, registry: &mut Registry) -> usize {
-        let quotas = self.status.namespaces.iter().flat_map(|view| {
+        let quotas = self.figures.status.namespaces.iter().flat_map(|view| {
             let quotas = view.namespace.quota.0.iter().zip(&view.reserved);
             quotas.map(|((resource, most), reserved)| ([view.namespace.name.as_str(), resource.name()], most, reserved))
         });
@@ -105,14 +109,14 @@ impl Cluster {
     }
 
     fn register_groups(&self, registry: &mut Registry) {
-        let status = &self.status;
-        let count = |broken| self.backlog.iter().filter(|b| b.broken == broken).map(|b| b.groups as f64).sum();
+        let status = &self.figures.status;
+        let count = |broken| self.figures.backlog.iter().filter(|b| b.broken == broken).map(|b| b.groups as f64).sum();
         let rows =
             [(["pending"], count(false)), (["rescheduling"], count(true)), (["created"], status.placed_count.into())];
         gauges(registry, "groups", "Groups that are not removed, by state", ["state"], rows);
 
         let verdicts = [("not_now", Verdict::NotNow), ("never", Verdict::Never), ("undecided", Verdict::Undecided)];
-        let with = |verdict| self.backlog.iter().filter(move |backlog| backlog.verdict == verdict);
+        let with = |verdict| self.figures.backlog.iter().filter(move |backlog| backlog.verdict == verdict);
         let rows = verdicts.map(|(label, verdict)| ([label], with(verdict).map(|b| b.groups as f64).sum()));
         gauges(registry, "waiting_groups", "Waiting groups by verdict", ["verdict"], rows);
         let longest = |verdict| with(verdict).map(|backlog| status.time.since(backlog.since)).max();

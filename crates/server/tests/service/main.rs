@@ -7,3 +7,4 @@ mod lifecycle;
 mod limits;
 mod nodes;
 mod support;
+mod tenants;

@@ -80,8 +80,14 @@ impl Site {
 
     /// The whole response to a GET, in plain HTTP.
     pub async fn page(&self, path: &str) -> String {
+        self.page_as("", path).await
+    }
+
+    pub async fn page_as(&self, token: &str, path: &str) -> String {
         let mut socket = tokio::net::TcpStream::connect(self.server.http_address().unwrap()).await.unwrap();
-        let request = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n");
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\nconnection: close\r\n\r\n"
+        );
         socket.write_all(request.as_bytes()).await.unwrap();
         let mut response = Vec::new();
         _ = socket.read_to_end(&mut response).await;

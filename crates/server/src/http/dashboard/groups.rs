@@ -4,7 +4,7 @@ use std::{cmp::Reverse, mem, sync::Arc, time::Duration};
 
 use askama::Template;
 use itertools::Itertools;
-use stook_core::{Group, GroupName, GroupState, Seat, Shape, Span};
+use stook_core::{Group, GroupRef, GroupState, Seat, Shape, Span};
 use stook_store::Entry;
 use stook_wire::parse::Field;
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Failure,
-    engine::{Engine, Seen},
+    engine::{Engine, Sealed, Seen},
     run::Lane,
 };
 
@@ -25,10 +25,17 @@ const ROWS_PER_PAGE: usize = 100;
 const STATES: [&str; 4] = ["created", "pending", "rescheduling", "removed"];
 
 impl Visit {
-    fn finds(&self, group: &Group) -> bool {
-        let searchable = || format!("{} {}/{} {}", group.id, group.spec.namespace, group.spec.name, words::asks(group));
-        self.caller.sees(&group.spec.namespace) && self.search.finds(searchable)
+    /// Among those that the caller sees and that are `wanted`.
+    fn finds(&self, group: &Sealed<Arc<Group>>, wanted: impl Fn(&Group) -> bool) -> bool {
+        let open = || group.clone().open(&self.caller);
+        group.passes(&self.caller, |group| wanted(group))
+            && self.search.finds(|| open().as_deref().map(searchable).unwrap_or_default())
     }
+}
+
+fn searchable(group: &Group) -> String {
+    let labels = group.spec.labels.iter().format_with(" ", |(key, value), f| f(&format_args!("{key}={value}")));
+    format!("{} {}/{} {} {} {labels}", group.id, group.spec.namespace, group.spec.name, words::asks(group), group.owner)
 }
 
 #[derive(Template)]
@@ -45,17 +52,17 @@ pub(super) async fn queue(visit: Visit) -> Page {
     let (site, asker) = (&visit.site, visit.clone());
     let groups = site.snapshots.groups(&site.api).await?;
     let choose = move || {
-        let queue = (1..).zip(groups.iter().take_while(|group| group.state.is_waiting()));
-        let found = queue.filter(|(_, group)| asker.finds(group)).collect_vec();
+        let queue = (1..).zip(groups.iter().take_while(|group| group.queue_order().is_some()));
+        let found = queue.filter(|(_, group)| asker.finds(group, |_| true)).collect_vec();
         let pager = asker.search.pager(found.len(), WAITING_PER_PAGE);
-        (found[pager.range.clone()].iter().map(|(place, group)| (*place, group.id)).collect_vec(), pager)
+        (found[pager.range.clone()].iter().map(|(place, group)| (*place, group.id())).collect_vec(), pager)
     };
     let (chosen, pager) = site.write(choose).await;
 
     let (mut chosen, mut waiting, caller) = (chosen.into_iter(), Vec::new(), visit.caller.clone());
     let explain_one = move |engine: &mut Engine| {
         let Some((place, id)) = chosen.next() else { return Some(mem::take(&mut waiting)) };
-        let group = engine.scheduler.group(id).filter(|group| group.state.is_waiting()).cloned();
+        let group = engine.find_group(&caller, &GroupRef::Id(id)).ok().filter(|group| group.state.is_waiting());
         waiting.extend(group.map(|group| (place, engine.see(&caller, group, REUSE))));
         None
     };
@@ -69,7 +76,7 @@ struct GroupsPage<'a> {
     frame: Frame,
     search: &'a Search,
     pager: Pager,
-    groups: &'a [&'a Arc<Group>],
+    groups: Vec<Arc<Group>>,
 }
 
 pub(super) async fn list(visit: Visit) -> Page {
@@ -81,10 +88,12 @@ pub(super) async fn list(visit: Visit) -> Page {
                 "" => !group.state.is_removed(),
                 state => words::group_state(group).0.eq_ignore_ascii_case(state),
             };
-            let mut found = groups.iter().filter(|group| in_state(group) && visit.finds(group)).collect_vec();
-            found.sort_by_key(|group| Reverse(group.id));
+            let mut found = groups.iter().filter(|group| visit.finds(group, in_state)).collect_vec();
+            found.sort_by_key(|group| Reverse(group.id()));
             let pager = visit.search.pager(found.len(), ROWS_PER_PAGE);
-            GroupsPage { frame, search: &visit.search, groups: &found[pager.range.clone()], pager }.render()
+            let groups =
+                found[pager.range.clone()].iter().filter_map(|&group| group.clone().open(&visit.caller)).collect();
+            GroupsPage { frame, search: &visit.search, groups, pager }.render()
         })
         .await
 }
@@ -94,8 +103,6 @@ pub(super) async fn list(visit: Visit) -> Page {
 struct GroupPage<'a> {
     frame: Frame,
     seen: &'a Seen,
-    /// The group that this one must leave for, as the caller may see it.
-    evictor: Option<GroupName>,
     rules: Vec<(&'static str, String)>,
     bundles: Vec<(usize, &'a Shape, Seat)>,
     pager: Pager,
@@ -103,7 +110,7 @@ struct GroupPage<'a> {
 }
 
 pub(super) async fn one(visit: Visit) -> Page {
-    let reference = stook_core::GroupRef::parse(&visit.search.group, None).field("group").map_err(Failure::from)?;
+    let reference = GroupRef::parse(&visit.search.group, None).field("group").map_err(Failure::from)?;
     let caller = visit.caller.clone();
     let read = move |engine: &mut Engine| {
         let group = engine.find_group(&caller, &reference)?;
@@ -114,12 +121,10 @@ pub(super) async fn one(visit: Visit) -> Page {
     visit
         .write(move |frame, visit| {
             let (group, all) = (&seen.group, &seen.group.spec.bundles);
-            let mut evictor = group.notice.as_ref().map(|notice| notice.for_group.clone());
-            evictor.iter_mut().for_each(|evictor| visit.caller.veil(evictor));
             let pager = visit.search.pager(all.len() as usize, ROWS_PER_PAGE);
             let seat = |index: usize| group.seats.get(index).cloned().unwrap_or_default();
             let bundles = pager.range.clone().map(|index| (index, &**all.shape(index as u32), seat(index))).collect();
-            GroupPage { frame, seen: &seen, evictor, rules: rules(group), bundles, pager, events }.render()
+            GroupPage { frame, seen: &seen, rules: rules(group), bundles, pager, events }.render()
         })
         .await
 }
@@ -131,6 +136,8 @@ fn rules(group: &Group) -> Vec<(&'static str, String)> {
     let rules = [
         ("Id", group.id.to_string()),
         ("Namespace", spec.namespace.to_string()),
+        ("Owner", group.owner.to_string()),
+        ("Labels", spec.labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
         ("Strategy", layout.strategy.to_string()),
         ("Within", layout.within.iter().join("")),
         ("Prefer within", layout.prefer_within.iter().join(", ")),

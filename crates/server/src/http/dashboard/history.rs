@@ -44,12 +44,11 @@ async fn find(visit: &Visit, search: Search, count: usize) -> Result<Vec<Entry>,
         let pages = std::iter::from_fn(|| {
             let mut page = commit::Page::new(if search.has_words() { 0 } else { count as u32 });
             page.read_latest(&term.feed.history, 0, last, |entry| filter.matches(entry));
-            last = page.items.first()?.sequence - 1;
-            Some(page.items.into_iter().rev())
+            let entries = page.items.into_iter().filter_map(|entry| entry.open(&caller)).collect_vec();
+            last = entries.first()?.sequence - 1;
+            Some(entries.into_iter().rev())
         });
-        // Veiled first, or a search would tell which hidden names exist.
-        let visible = pages.flatten().update(|entry| caller.veil_event(&mut entry.event));
-        visible.filter(|entry| search.finds(|| searchable(entry))).take(count).collect()
+        pages.flatten().filter(|entry| search.finds(|| searchable(entry))).take(count).collect()
     };
     Ok(visit.site.write(scan).await)
 }

@@ -1,0 +1,346 @@
+//! What each value shows to whom. A user sees their own namespaces, the nodes and totals, and of anything else only an id.
+//!
+//! Every field and variant is named here, with no `..` and no `_ =>`, so that a new one does not compile until someone has
+//! decided on it. Binding it to `_` shows it to all who see the value.
+
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+use std::sync::Arc;
+
+use stook_core::{
+    Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, Lease, LeaseName, LeaseView, Name,
+    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, Status, UnusedGroup,
+};
+use stook_store::Entry;
+
+use super::{Owned, Veil, sees};
+use crate::access::Caller;
+
+/// A namespace's name.
+impl Owned for Name {
+    fn namespace(&self) -> Option<&Name> {
+        Some(self)
+    }
+}
+
+/// A list loses the items that the caller does not see.
+impl<T: Owned + Veil> Veil for Vec<T> {
+    fn veil(&mut self, caller: &Caller) {
+        self.retain(|item| sees(caller, item));
+        self.iter_mut().for_each(|item| item.veil(caller));
+    }
+}
+
+impl<T: Veil> Veil for Result<T, Refusal> {
+    fn veil(&mut self, caller: &Caller) {
+        match self {
+            Ok(answer) => answer.veil(caller),
+            Err(refusal) => refusal.veil(caller),
+        }
+    }
+}
+
+impl Veil for GroupName {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { id: _, namespace, name } = self;
+        if !sees(caller, namespace) {
+            (*namespace, *name) = Default::default();
+        }
+    }
+}
+
+impl Veil for LeaseName {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { id: _, namespace, owner } = self;
+        if !sees(caller, namespace) {
+            (*namespace, *owner) = Default::default();
+        }
+    }
+}
+
+impl Owned for Arc<Group> {
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.spec.namespace)
+    }
+}
+
+impl Veil for Arc<Group> {
+    fn veil(&mut self, caller: &Caller) {
+        let Group {
+            id: _,
+            spec,
+            owner: _,
+            request_id: _,
+            priority: _,
+            state: _,
+            seats: _,
+            created_at: _,
+            started_at: _,
+            placed_at: _,
+            decision: _,
+            notice,
+        } = &**self;
+        let GroupSpec {
+            name: _,
+            namespace: _,
+            labels: _,
+            bundles: _,
+            layout: _,
+            priority: _,
+            preemptible: _,
+            on_node_loss: _,
+            timeout: _,
+            max_runtime: _,
+            keep_alive: _,
+        } = &**spec;
+        // The record is shared, so it is copied only if there is something to take out.
+        if notice.as_ref().is_some_and(|notice| !sees(caller, &notice.for_group.namespace))
+            && let Some(Notice { deadline: _, for_group }) = Arc::make_mut(self).notice.as_deref_mut()
+        {
+            for_group.veil(caller);
+        }
+    }
+}
+
+impl Owned for Arc<Lease> {
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.namespace)
+    }
+}
+
+impl Veil for Arc<Lease> {
+    fn veil(&mut self, _: &Caller) {
+        let Lease {
+            id: _,
+            request_id: _,
+            namespace: _,
+            owner: _,
+            started_at: _,
+            node: _,
+            resources: _,
+            gpus: _,
+            bundle: _,
+            revocation: _,
+        } = &**self;
+    }
+}
+
+impl Owned for LeaseView {
+    fn namespace(&self) -> Option<&Name> {
+        self.lease.namespace()
+    }
+}
+
+impl Veil for LeaseView {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { lease, ttl: _, gpu_ids: _, gpu_ordinals: _, world_size: _, master_address: _ } = self;
+        lease.veil(caller);
+    }
+}
+
+impl Owned for HeldBundle {
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.group.namespace)
+    }
+}
+
+impl Veil for HeldBundle {
+    fn veil(&mut self, _: &Caller) {
+        let Self { group: _, index: _, generation: _, shape: _, gpus: _, in_use: _ } = self;
+    }
+}
+
+impl Owned for UnusedGroup {
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.group.namespace)
+    }
+}
+
+impl Veil for UnusedGroup {
+    fn veil(&mut self, _: &Caller) {
+        let Self { group: _, since: _, reserved: _ } = self;
+    }
+}
+
+impl Owned for NamespaceView {
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.namespace.name)
+    }
+}
+
+impl Veil for NamespaceView {
+    fn veil(&mut self, _: &Caller) {
+        let Self { namespace: _, reserved: _ } = self;
+    }
+}
+
+/// All readers share one copy of the nodes, so a node can have nothing that is one namespace's.
+pub(in crate::engine) fn public(view: NodeView) -> NodeView {
+    let NodeView { node, silent: _, idle_since: _, usage: _, gpus: _, bundle_count: _, lease_count: _ } = &view;
+    let Node { id: _, host: _, node_type: _, resources: _, labels: _, gpus: _, drain: _, loss: _ } = &**node;
+    view
+}
+
+impl Veil for Status {
+    fn veil(&mut self, caller: &Caller) {
+        let Self {
+            time: _,
+            active: _,
+            idle: _,
+            pending: _,
+            recent_failures: _,
+            usage: _,
+            constraints,
+            demands,
+            waiting: Few { first: waiting, count: _ },
+            placed_count: _,
+            unused: Few { first: unused, count: _ },
+            namespaces,
+            silent_count: _,
+            drained_count: _,
+            autoscaler_connected: _,
+        } = self;
+        waiting.veil(caller);
+        unused.veil(caller);
+        namespaces.veil(caller);
+        // These do not say for whom they are.
+        if caller.own_namespaces().is_some() {
+            (*constraints, *demands) = Default::default();
+        }
+    }
+}
+
+impl Owned for Entry {
+    fn namespace(&self) -> Option<&Name> {
+        use EventKind::*;
+        match &self.event.kind {
+            Queued
+            | Placed { bundles: _, repair: _, decision: _ }
+            | Removed(_)
+            | BundlesLost { bundles: _, cause: _ }
+            | EvictionNotice { for_group: _ }
+            | Evicted { for_group: _ }
+            | PriorityChanged { from: _, to: _ } => self.event.group.as_ref().map(|group| &group.namespace),
+            NamespaceChanged(namespace) => Some(namespace),
+            Lease(_, lease) => lease.namespace(),
+            NodeJoined | NodeChanged | NodeLost(_) | NodeDrained | NodeUndrained | NodeForgotten
+            | ConstraintsChanged => None,
+        }
+    }
+}
+
+impl Veil for Entry {
+    fn veil(&mut self, caller: &Caller) {
+        use EventKind::*;
+        let Self { sequence: _, actor, event: Event { time: _, group, nodes: _, kind } } = self;
+        group.iter_mut().for_each(|group| group.veil(caller));
+        // A user learns who asked only where that one acted in a namespace of theirs.
+        let shows_actor = match kind {
+            EvictionNotice { for_group } | Evicted { for_group } => {
+                let own = sees(caller, &for_group.namespace);
+                for_group.veil(caller);
+                own
+            }
+            Lease(_, lease) => {
+                lease.veil(caller);
+                true
+            }
+            Queued
+            | Placed { bundles: _, repair: _, decision: _ }
+            | Removed(_)
+            | BundlesLost { bundles: _, cause: _ }
+            | PriorityChanged { from: _, to: _ }
+            | NamespaceChanged(_) => true,
+            NodeJoined | NodeChanged | NodeLost(_) | NodeDrained | NodeUndrained | NodeForgotten
+            | ConstraintsChanged => caller.own_namespaces().is_none(),
+        };
+        if !shows_actor {
+            *actor = Name::new();
+        }
+    }
+}
+
+impl Veil for Plan {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { explanation, seats: _, evicts, decision: _ } = self;
+        explanation.veil(caller);
+        evicts.iter_mut().for_each(|group| group.veil(caller));
+    }
+}
+
+impl Veil for Explanation {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { verdict: _, reasons } = self;
+        reasons.iter_mut().for_each(|reason| reason.veil(caller));
+    }
+}
+
+impl Veil for Reason {
+    fn veil(&mut self, caller: &Caller) {
+        use Reason::*;
+        match self {
+            Occupied { resource: _, groups } => groups.first.iter_mut().for_each(|(group, _)| group.veil(caller)),
+            Leased { resource: _, leases } => leases.first.iter_mut().for_each(|(lease, _)| lease.veil(caller)),
+            HeldForOthers { groups } | Preempting { groups } => {
+                groups.first.iter_mut().for_each(|group| group.veil(caller));
+            }
+            // These speak only of the group itself, its namespace and the nodes.
+            NoNodes
+            | UnknownResource { resource: _, asked: _, nearest: _ }
+            | UnknownLabel { label: _, nearest: _ }
+            | NoMatch { selector: _, label: _, values: _ }
+            | Short { resource: _, asked: _, available: _, free: _, extent: _, selector: _ }
+            | ShortBeside { resource: _, others: _, asked: _, available: _, free: _, extent: _ }
+            | Fragmented { shape: _, count: _, fit: _, resource: _, available: _, free: _, extent: _ }
+            | TooFewPlaces { bundles: _, places: _, across: _, resource: _, free: _ }
+            | NoArrangement { resource: _, asked: _, available: _, free: _ }
+            | NodeTally { shape: _, wrong_labels: _, too_small: _, full: _, with_room: _, free: _ }
+            | SuspectGpus { count: _, nodes: _, problem: _ }
+            | UsedOutside { resource: _, amount: _, nodes: _ }
+            | OverQuota { namespace: _, resource: _, asked: _, reserved: _, quota: _ }
+            | Queued { place: _, of: _ }
+            | Holding { nodes: _ }
+            | EstimatedStart { at: _, wait: _ }
+            | UnavailableNodes { why: _, nodes: _ }
+            | Searching
+            | Broken { missing: _, of: _ }
+            | Autoscaler
+            | TryFewerBundles { shape: _, fit: _, asked: _, free: _ }
+            | TrySmallerBundles { resource: _, fit: _, asked: _, free: _ }
+            | TryLooserRules { from: _, to: _, free: _ }
+            | TryMoreNodes { count: _, like: _, free: _ }
+            | TryLargerNodes { count: _, resources: _ } => {}
+        }
+    }
+}
+
+impl Veil for Refusal {
+    fn veil(&mut self, caller: &Caller) {
+        use Refusal::*;
+        match self {
+            NameTaken(group)
+            | GroupRemoved(group)
+            | NoMaster(group)
+            | NoSuchBundle { group, index: _, count: _ }
+            | BundleNotPlaced { group, index: _ }
+            | WrongNode { group, index: _, asked: _, actual: _ }
+            | StaleGeneration { group, index: _, asked: _, actual: _ }
+            | NoFreeBundle { group, node: _ }
+            | BeingEvicted(group) => group.veil(caller),
+            // These speak only of the request, its namespace and the nodes.
+            NoSuchGroup(_)
+            | NoSuchNode(_)
+            | NoSuchLease
+            | RequestIdReused(_)
+            | PriorityTooHigh { namespace: _, asked: _, highest: _ }
+            | LimitReached { what: _, limit: _ }
+            | NodeAlive(_)
+            | NodeLost(_)
+            | NodeDrained(_)
+            | NodeSilent(_)
+            | GpuSuspect { node: _, device: _, problem: _ }
+            | LeaseOverQuota { namespace: _, resource: _, asked: _, reserved: _, quota: _ }
+            | LeaseTooLarge { place: _, resource: _, asked: _, left: _ } => {}
+        }
+    }
+}
