@@ -112,17 +112,14 @@ impl World {
             }
             35 => {
                 let deadline = rng.bool().then(|| Duration::from_millis(rng.u64(0..800)));
-                engine.operate(caller, |core| core.drain_node(&node, deadline)).ok().map(|view| Record::Node(view.node))
+                engine.drain_node(caller, &node, deadline).ok().map(|view| Record::Node(view.node))
             }
             36 => engine.undrain_node(caller, &node).ok().map(|view| Record::Node(view.node)),
             37 => engine.forget_node(caller, &node).ok().and(None),
             38 => {
                 let quota = Quota::parse([("CPU", rng.u32(0..20).to_string())]).unwrap();
                 let namespace = Namespace { name: "team".into(), quota, max_priority: None };
-                engine
-                    .operate(caller, |core| core.set_namespace(namespace))
-                    .ok()
-                    .map(|view| Record::Namespace(view.namespace))
+                engine.set_namespace(caller, namespace).ok().map(|view| Record::Namespace(view.namespace))
             }
             _ => engine.plan(caller, &any_spec(rng)).ok().and(None),
         };
