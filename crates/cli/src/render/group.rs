@@ -49,8 +49,13 @@ pub fn details(group: &v1::Group) -> String {
     let eviction = group.eviction.as_ref().map(|notice| {
         format!("by {}, to make room for {}", clock(notice.deadline), mentioned(notice.for_group.as_ref()))
     });
+    let title = match name(group) {
+        name if name != group.id => format!("{name} ({})", group.id),
+        id if group.name.is_empty() => id,
+        id => format!("{id} (stored as `{}` in namespace `{}`)", group.name, group.namespace),
+    };
     let head = [
-        ("Group", if group.name.is_empty() { group.id.clone() } else { format!("{} ({})", name(group), group.id) }),
+        ("Group", title),
         ("Owner", group.owner.clone()),
         ("State", state(group)),
         ("Verdict", verdict(group.verdict())),

@@ -27,6 +27,19 @@ fn an_empty_cluster_says_what_to_do_and_bad_links_say_what_is_wrong() {
 }
 
 #[test]
+fn a_group_opens_by_id_name_or_namespace_and_name() {
+    let web = Web::secured();
+    let rules =
+        json!({"name": "g", "namespace": "red", "labels": {"a": "b"}, "within": "rack", "bundles": [{"CPU": 1}]});
+    web.create(rules);
+    for (who, name) in [("user", "g"), ("user", "red/g"), ("admin", "red/g"), ("admin", "pg-1")] {
+        let page = web.get_as(who, &format!("/group?group={name}")).body;
+        assert_eq!(between(&page, "<dd>", "</dd>")[..5], ["pg-1", "red", "admin", "a=b", "PACK, within rack"]);
+        assert!(web.get_as(who, &format!("/history?group={name}")).body.contains("id=\"event-"), "{who} {name}");
+    }
+}
+
+#[test]
 fn the_overview_and_the_map_tell_used_from_reserved_and_free() {
     let mut web = Web::start("--node-timeout 8s");
     let gpu = json!({"name": "gpu", "resources": {"GPU": 4}, "busy_gpus": [3]});

@@ -204,3 +204,15 @@ fn thousands_of_bundles_each_go_to_the_node_that_they_name() {
         assert_eq!(rig.seats("g"), names.join(" "));
     }
 }
+
+#[test]
+fn a_stored_name_shadows_no_id() {
+    let mut rig = Rig::new("a CPU=4");
+    // Without `validate`, as such names come only from an older store.
+    for name in ["pg-2", "team/a"] {
+        rig.step(|s| s.create_group(Arc::new(group(name, "CPU=1")), Origin::default())).unwrap();
+    }
+    rig.restart();
+    let find = |text| rig.scheduler.find_group(&GroupRef::parse(text, None).unwrap()).map(|group| &*group.spec.name);
+    assert_eq!(["pg-1", "pg-2", "team/a"].map(find), [Some("pg-2"), Some("team/a"), None]);
+}

@@ -4,9 +4,9 @@ use std::{cmp::Reverse, mem, sync::Arc, time::Duration};
 
 use askama::Template;
 use itertools::Itertools;
-use stook_core::{Group, GroupRef, GroupState, Seat, Shape, Span};
+use stook_core::{Bundles, Group, GroupRef, GroupSpec, GroupState, Seat, Shape};
 use stook_store::Entry;
-use stook_wire::parse::Field;
+use stook_wire::{parse::Field, show, words::group_facts};
 
 use super::{
     Frame, Page, REUSE, Visit, history,
@@ -131,25 +131,14 @@ pub(super) async fn one(visit: Visit) -> Page {
 
 /// Those that are set.
 fn rules(group: &Group) -> Vec<(&'static str, String)> {
-    let (spec, layout) = (&group.spec, &group.spec.layout);
-    let span = |span: Option<Duration>| span.map(|span| Span(span).to_string()).unwrap_or_default();
-    let rules = [
-        ("Id", group.id.to_string()),
-        ("Namespace", spec.namespace.to_string()),
-        ("Owner", group.owner.to_string()),
-        ("Labels", spec.labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
-        ("Strategy", layout.strategy.to_string()),
-        ("Within", layout.within.iter().join("")),
-        ("Prefer within", layout.prefer_within.iter().join(", ")),
-        ("Across", layout.across.iter().join("")),
-        ("Priority", group.priority.to_string()),
-        ("Preemptible", if spec.preemptible { "yes" } else { "no" }.into()),
-        ("On node loss", format!("{:?}", spec.on_node_loss).to_lowercase()),
-        ("Timeout", span(spec.timeout)),
-        ("Max runtime", span(spec.max_runtime)),
-        ("Keep-alive", span(spec.keep_alive)),
-        ("Created (UTC)", words::clock(group.created_at)),
-        ("Placed (UTC)", group.placed_at.map(words::clock).unwrap_or_default()),
+    // The page has its own table of bundles.
+    let spec = GroupSpec { bundles: Bundles::default(), priority: group.priority, ..GroupSpec::clone(&group.spec) };
+    let head =
+        [("Id", group.id.to_string()), ("Namespace", spec.namespace.to_string()), ("Owner", group.owner.to_string())];
+    let times = [
+        ("Created", words::clock(group.created_at)),
+        ("Placed", group.placed_at.map(words::clock).unwrap_or_default()),
     ];
-    rules.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    let facts = head.into_iter().chain(group_facts(&show::group_spec(&spec))).chain(times);
+    facts.filter(|(_, value)| !value.is_empty()).collect()
 }

@@ -94,7 +94,7 @@ fn is_in_state(view: &NodeView, state: &str) -> bool {
 }
 
 fn searchable(view: &NodeView) -> String {
-    let labels = view.node.labels.iter().format_with(" ", |(key, value), f| f(&format_args!("{key}={value}")));
+    let labels = view.node.labels.given().format_with(" ", |(key, value), f| f(&format_args!("{key}={value}")));
     format!("{} {} {} {labels}", view.node.name(), view.node.node_type, view.node.host.address)
 }
 

@@ -36,7 +36,7 @@ pub(super) async fn list(visit: Visit) -> Page {
     let nodes = visit.site.snapshots.nodes(&visit.site.api).await?;
     visit
         .write(move |frame, Visit { search, .. }| {
-            let labels = nodes.iter().flat_map(|view| view.node.labels.iter().map(|(key, _)| key)).counts();
+            let labels = nodes.iter().flat_map(|view| view.node.labels.given().map(|(key, _)| key)).counts();
             let commonest = labels.into_iter().k_smallest_by_key(LABELS_OFFERED, |(key, count)| (!count, *key));
             let labels = commonest.map(|(key, _)| key).sorted().collect();
             NodesPage { frame, search, labels, map: Map::new(&nodes, search) }.render()

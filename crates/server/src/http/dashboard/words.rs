@@ -1,15 +1,14 @@
 //! Small wordings that templates share. All return plain text, which the templates escape.
 
-use std::{borrow::Borrow, fmt::Display, ops::Range};
+use std::{borrow::Borrow, fmt::Display};
 
 use itertools::Itertools;
-use jiff::Timestamp;
+pub use stook_core::counted;
 use stook_core::{
-    Devices, EventKind, Explanation, GpuHealth, Group, GroupName, GroupState, NodeView, Reason, Resource, Run, Shape,
-    Time, Total, Verdict,
+    Devices, EventKind, Explanation, GpuHealth, Group, GroupName, GroupState, NodeView, Reason, Resource, Run, Time,
+    Total, Verdict,
 };
-
-const SHAPES_LISTED: usize = 3;
+use stook_wire::words::{ranges, shapes};
 
 /// A word, and the class that colours it.
 pub struct Badge(pub &'static str, pub &'static str);
@@ -101,31 +100,14 @@ pub fn demands(runs: &[Run]) -> String {
     shapes(runs.iter().map(|run| (&*run.shape, run.count as usize)))
 }
 
-/// `4 × {GPU: 8}, 1 × {CPU: 2}`.
-fn shapes<'a>(runs: impl ExactSizeIterator<Item = (&'a Shape, usize)>) -> String {
-    let more = runs.len().checked_sub(SHAPES_LISTED).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    runs.take(SHAPES_LISTED).map(|(shape, count)| format!("{count} × {shape}")).chain(more).join(", ")
-}
-
 pub fn quantities(amounts: &[(Resource, Total)]) -> String {
     amounts.iter().map(|(resource, amount)| resource.quantity(*amount)).join(", ")
 }
 
-/// `0–3, 6`.
 pub fn devices(devices: &Devices) -> String {
-    let join = |a: Range<usize>, b: Range<usize>| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) };
-    let runs = devices.iter().map(|device| device..device + 1).coalesce(join);
-    runs.map(|run| if run.len() > 1 { format!("{}–{}", run.start, run.end - 1) } else { run.start.to_string() })
-        .join(", ")
-}
-
-/// `1 node`, `2 nodes`.
-pub fn counted(count: impl Display, noun: &str) -> String {
-    let count = count.to_string();
-    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+    ranges(devices.iter().map(|device| device as u32))
 }
 
 pub fn clock(time: impl Borrow<Time>) -> String {
-    let time = Timestamp::from_microsecond(stook_wire::clock::to_system(*time.borrow()).0 as i64).unwrap_or_default();
-    time.strftime("%Y-%m-%d %H:%M:%S").to_string()
+    stook_wire::words::clock(stook_wire::show::time(*time.borrow()))
 }
