@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use stook_core::{
     Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, Lease, LeaseName, LeaseView, Name,
-    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, Status, UnusedGroup,
+    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, RevocationCause, Status, UnusedGroup,
 };
 use stook_store::Entry;
 
@@ -243,7 +243,8 @@ impl Veil for Entry {
             }
             Lease(_, lease) => {
                 lease.veil(caller);
-                true
+                let on_request = lease.revocation.is_some_and(|revoked| revoked.cause == RevocationCause::Requested);
+                on_request || *actor == lease.owner || caller.own_namespaces().is_none()
             }
             Queued
             | Placed { bundles: _, repair: _, decision: _ }

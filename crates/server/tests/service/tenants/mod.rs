@@ -152,6 +152,14 @@ impl Stage {
             let lease = person.client.leases().acquire_lease(loose(node, "CPU=8 GPU=2")).await;
             seen.insert(format!("a lease on {node}"), format!("{:?}", lease.unwrap_err()));
         }
+        // A hint at the nearest name must not offer another tenant's.
+        let spread = v1::GroupSpec { strategy: v1::Strategy::Spread.into(), ..spec("red/plan", "CPU=1", 1) };
+        let plan = Call::new("PlanGroup", &v1::PlanGroupRequest { spec: Some(spread) });
+        for (field, number) in iproduct!(plan.text_fields(), 0..self.markers.get()) {
+            let near = format!("{}-{number}", &MARKER[1..]);
+            let answer = plan.with(&field, &near, "1").answer::<v1::Plan>(&person.client).await;
+            seen.insert(format!("a plan with {near} in {}", field.name()), format!("{answer:?}"));
+        }
         seen.extend(self.pages(&person.token, &groups.iter().map(|group| group.id.clone()).collect_vec()).await);
         seen
     }
