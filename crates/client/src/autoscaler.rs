@@ -26,7 +26,16 @@ impl Client {
 
     /// Idle nodes that can all go together, longest idle first.
     pub async fn list_removable_nodes(&self, idle_for: Duration) -> Result<Vec<String>> {
-        let request = v1::ListRemovableNodesRequest { idle_for: Some(idle_for.into()) };
+        self.list_removable_nodes_given(idle_for, Vec::new()).await
+    }
+
+    /// The same, less the nodes that a group needs which fits only with more of `node_types`.
+    pub async fn list_removable_nodes_given(
+        &self,
+        idle_for: Duration,
+        node_types: Vec<v1::NodeType>,
+    ) -> Result<Vec<String>> {
+        let request = v1::ListRemovableNodesRequest { idle_for: Some(idle_for.into()), node_types };
         let response = self.unary_held(method::LIST_REMOVABLE_NODES, &request, SLOW).await?;
         Ok(response.nodes)
     }

@@ -74,8 +74,8 @@ pub fn run(args: Args, global: &Global) -> Outcome {
             }
             None => {}
         }
-        let demand = client.get_demand(types).await?;
-        let removable = client.list_removable_nodes(args.idle_for).await?;
+        let demand = client.get_demand(types.clone()).await?;
+        let removable = client.list_removable_nodes_given(args.idle_for, types).await?;
         global.output.show(&Overview { demand, removable }, |all| {
             render::overview(&all.demand, args.node_types.is_some(), &all.removable)
         })?;

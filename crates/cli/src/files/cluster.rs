@@ -35,20 +35,31 @@ pub fn cluster(path: &Path) -> anyhow::Result<Cluster> {
 
 pub fn node_types(path: &Path) -> anyhow::Result<Vec<v1::NodeType>> {
     let mut names = HashSet::new();
+    let whole_domain = |value: &Value| {
+        let [label, size] = value.fields(["label", "size"])?;
+        let size = size.required(|size| size.integer(1, limits::NODES as u32))?;
+        Ok(v1::WholeDomain { label: label.required(Value::string)?, size })
+    };
     let node_type = |value: &Value| {
-        let [name, resources, labels, max_count] = value.fields(["name", "resources", "labels", "max_count"])?;
+        let [name, resources, labels, max_count, cost, domain] =
+            value.fields(["name", "resources", "labels", "max_count", "cost", "domain"])?;
         let node_type = v1::NodeType {
             name: name.required(Value::string)?,
             resources: resources.required(Value::pairs)?,
             labels: labels.or_default(Value::pairs)?,
             max_count: max_count.optional(|count| count.integer(0, limits::NODES as u32))?,
+            cost: cost.or_default(Value::string)?,
+            domain: domain.optional(whole_domain)?,
         };
         match names.replace(parse::node_type(&node_type)?.node_type) {
             Some(name) => Err(Invalid::new(format!("an earlier type is named `{name}` too")).under("name")),
             None => Ok(node_type),
         }
     };
-    Source::read(path)?.decode(|root| root.fields(["node_types"])?[0].required(|types| types.list(node_type)))
+    Source::read(path)?.decode(|root| {
+        let types = root.fields(["node_types"])?[0].required(|types| types.list(node_type))?;
+        parse::node_types(&types).map(|_| types)
+    })
 }
 
 impl Cluster {

@@ -175,6 +175,27 @@ fn demand_says_what_to_add_and_what_can_go() {
 }
 
 #[test]
+fn demand_buys_whole_domains_at_the_least_cost() {
+    let (site, _running) = cluster();
+    site.ok("group create --bundle TPU=4,count=3 --within slice");
+    let ask = |line: &str, small: &str| {
+        let types = format!(
+            "node_types:\n- {{name: large, resources: {{TPU: 16}}, domain: {{label: slice, size: 1}}, cost: 4.5}}\n\
+             - {{name: small, resources: {{TPU: 4}}, domain: {{label: slice, size: 4}}, {small}}}"
+        );
+        Done::of(&mut site.command(&format!("demand {line} --node-types - --output json")), &types)
+    };
+    assert_eq!(ask("", "cost: 1.1").expect(0).json()["nodes_to_add"], json!({"small": 4}));
+    assert_eq!(ask("", "cost: 1.2").expect(0).json()["nodes_to_add"], json!({"large": 1}));
+    let refusal = ask("", "").expect(2).stderr;
+    assert!(refusal.contains("line 3: node_types[1].cost: `large` has a cost"), "{refusal}");
+    ask("announce small=4", "cost: 1").expect(0);
+    let pending = ask("", "cost: 1").expect(0).json();
+    assert_eq!(pending["pending"][0]["type"]["domain"], json!({"label": "slice", "size": 4}));
+    assert_eq!([&pending["nodes_to_add"], &pending["unmet"]], [&Value::Null; 2]);
+}
+
+#[test]
 fn an_export_simulates_to_the_servers_own_placements() {
     let (site, _running) = cluster();
     for line in [

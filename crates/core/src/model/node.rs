@@ -178,4 +178,30 @@ pub struct NodeBatch {
     pub resources: Resources,
     pub labels: Labels,
     pub count: u32,
+    /// Of one node, in any unit. The types of one plan all have a cost, or none has.
+    pub cost: Option<Amount>,
+    pub domain: Option<WholeDomain>,
+}
+
+/// Nodes come `size` at a time, and those share a new value of `label`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WholeDomain {
+    pub label: Name,
+    /// At least 1.
+    pub size: u32,
+}
+
+impl NodeBatch {
+    /// How many nodes come at a time.
+    pub fn lot_size(&self) -> u32 {
+        self.domain.as_ref().map_or(1, |domain| domain.size)
+    }
+
+    /// With a value for the domain that is the lot's own. No selector can name it, as it begins with a space.
+    pub(crate) fn labels_in_lot(&self, lot: usize) -> Labels {
+        match &self.domain {
+            Some(domain) => self.labels.clone().with(domain.label.clone(), format!(" {lot:07}").into()),
+            None => self.labels.clone(),
+        }
+    }
 }

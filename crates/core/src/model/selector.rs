@@ -66,12 +66,17 @@ impl Labels {
     /// These labels on the node of this name.
     #[must_use]
     pub fn on_node(self, name: Name) -> Self {
+        self.with(NODE_LABEL, name)
+    }
+
+    #[must_use]
+    pub(crate) fn with(self, key: Name, value: Name) -> Self {
         let mut labels = self.0.into_vec();
-        match labels.binary_search_by(|(key, _)| key.cmp(&NODE_LABEL)) {
-            Ok(position) => labels[position].1 = name,
+        match labels.binary_search_by(|(other, _)| other.cmp(&key)) {
+            Ok(position) => labels[position].1 = value,
             Err(position) => {
                 labels.reserve_exact(1);
-                labels.insert(position, (NODE_LABEL, name));
+                labels.insert(position, (key, value));
             }
         }
         Self(labels.into())

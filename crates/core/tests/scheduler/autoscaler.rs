@@ -2,9 +2,16 @@ use stook_core::{Strategy::*, *};
 
 use crate::rig::*;
 
-fn batch(name: &str, text: &str, count: u32) -> NodeBatch {
+pub fn batch(name: &str, text: &str, count: u32) -> NodeBatch {
     let report = node(name, text);
-    NodeBatch { node_type: report.name, resources: report.resources, labels: report.labels, count }
+    NodeBatch {
+        node_type: report.name,
+        resources: report.resources,
+        labels: report.labels,
+        count,
+        cost: None,
+        domain: None,
+    }
 }
 
 fn to_add(rig: &Rig) -> (String, u32) {
@@ -47,7 +54,7 @@ fn a_node_that_a_waiting_group_or_a_constraint_needs_is_not_removable() {
     let mut rig = Rig::new("busy GPU=4; gpu GPU=4; x CPU=4; y CPU=4");
     rig.add("running", "GPU=4");
     rig.until(10);
-    let removable = |rig: &Rig, idle| rig.scheduler.forecast().removable(secs(idle)).join(" ");
+    let removable = |rig: &Rig, idle| rig.scheduler.forecast().removable(secs(idle), &[]).join(" ");
     assert_eq!((removable(&rig, 10), removable(&rig, 11)), ("gpu x y".into(), String::new()));
     rig.add("waiting", "GPU=4 x2");
     rig.step(|s| s.request_resources(bundles("CPU=3")));
@@ -60,4 +67,92 @@ fn an_explanation_does_not_imagine_every_announced_node() {
     rig.step(|s| s.announce_pending(vec![batch("cpu", "CPU=1", 1_000_000); 1000]));
     rig.add("g", "CPU=1 x100000");
     assert_eq!(rig.explain("g").verdict, Verdict::Never);
+}
+
+fn plan(rig: &Rig, types: &[NodeBatch]) -> String {
+    let growth = rig.scheduler.forecast().growth(types);
+    let unmet: u32 = growth.unmet.iter().map(|demand| demand.group_count).sum();
+    let counts = growth.nodes_to_add.iter().map(|(name, count)| format!("{count} {name}"));
+    counts.chain((unmet > 0).then(|| format!("{unmet} unmet"))).collect::<Vec<_>>().join(", ")
+}
+
+fn within(label: &str, name: &str, text: &str) -> GroupSpec {
+    GroupSpec { layout: Layout { within: Some(label.into()), ..Layout::default() }, ..group(name, text) }
+}
+
+fn slices(count: u32) -> NodeBatch {
+    NodeBatch { domain: Some(WholeDomain { label: "slice".into(), size: 4 }), ..batch("host", "TPU=4", count) }
+}
+
+#[test]
+fn all_the_groups_share_one_purchase() {
+    let types = [batch("lean", "CPU=16 GPU=4", 1000), batch("rich", "CPU=112 GPU=8", 1000)];
+    for (groups, expected) in [(1, "1 lean"), (4, "1 rich"), (400, "50 rich")] {
+        let mut rig = Rig::new("");
+        (0..groups).for_each(|number| _ = rig.add("", &format!("GPU=1 CPU=12.{number:03}")));
+        assert_eq!(plan(&rig, &types), expected);
+    }
+}
+
+#[test]
+fn a_scarce_type_goes_to_the_groups_that_need_it() {
+    for count in [1, 40] {
+        let mut rig = Rig::new("");
+        rig.add("flexible", &format!("GPU=4 x{count}"));
+        rig.add("picky", &format!("GPU=4 model:h100 x{count}"));
+        let types = [batch("h100", "GPU=4 model:h100", count), batch("a100", "GPU=4 CPU=64 model:a100", 100)];
+        assert_eq!(plan(&rig, &types), format!("{count} a100, {count} h100"));
+    }
+}
+
+#[test]
+fn bundles_that_complement_each_other_share_nodes() {
+    let mut rig = Rig::new("");
+    rig.add("compute", "CPU=6 disk=2 x200");
+    rig.add("storage", "CPU=2 disk=6 x200");
+    assert_eq!(plan(&rig, &[batch("node", "CPU=32 disk=32", 1000)]), "50 node");
+}
+
+#[test]
+fn costs_go_before_gpus() {
+    let mut rig = Rig::new("");
+    rig.add("g", "GPU=2 x3");
+    let priced = |small, large| {
+        let cost = |cost| Some(Amount::whole(cost));
+        [
+            NodeBatch { cost: cost(small), ..batch("small", "GPU=2", 9) },
+            NodeBatch { cost: cost(large), ..batch("large", "GPU=8", 9) },
+        ]
+    };
+    assert_eq!([plan(&rig, &priced(3, 8)), plan(&rig, &priced(3, 10))], ["1 large", "3 small"]);
+}
+
+#[test]
+fn domains_are_bought_and_awaited_whole() {
+    let mut rig = Rig::new("");
+    (0..100).for_each(|_| _ = rig.create(within("slice", "", "TPU=4 x3")));
+    assert_eq!(plan(&rig, &[slices(1000)]), "400 host");
+    assert_eq!(plan(&rig, &[slices(11)]), "8 host, 98 unmet");
+    rig.step(|s| s.announce_pending(vec![slices(8)]));
+    assert_eq!(plan(&rig, &[slices(1000)]), "392 host");
+    for name in ["a", "b"] {
+        rig.report(NodeReport { node_type: "host".into(), ..node(name, "TPU=4 slice:first") });
+    }
+    rig.step(|s| s.announce_pending(vec![slices(6)]));
+    assert_eq!(plan(&rig, &[slices(1000)]), "392 host");
+    rig.create(within("slice", "wide", "TPU=4 x5"));
+    assert_eq!(plan(&rig, &[slices(1000)]), "392 host, 1 unmet");
+}
+
+#[test]
+fn nothing_is_kept_for_a_group_that_can_never_fit() {
+    let mut rig = Rig::new("a GPU=8 rack:x; b GPU=8 rack:x; c GPU=8 rack:y");
+    rig.create(within("rack", "gang", "GPU=8 x3"));
+    rig.add("odd", "GPU=8; GPU=16");
+    let removable = |rig: &Rig, types: &[NodeBatch]| rig.scheduler.forecast().removable(secs(0), types).join(" ");
+    assert_eq!(removable(&rig, &[]), "a b c");
+    let more = [batch("more", "GPU=8 rack:x", 1)];
+    assert_eq!(removable(&rig, &more), "c");
+    rig.step(|s| s.announce_pending(more.to_vec()));
+    assert_eq!(removable(&rig, &[]), "c");
 }

@@ -126,8 +126,14 @@ fn absent_nodes_are_mentioned_only_if_they_would_help() {
     assert_says(&text, &["drained node `drained`", "lost node `lost`"]);
     assert!(!text.contains("useless") && !text.contains("autoscaler"), "{text}");
 
-    let batch =
-        NodeBatch { node_type: "big".into(), resources: resources("CPU=8"), labels: Labels::default(), count: 1 };
+    let batch = NodeBatch {
+        node_type: "big".into(),
+        resources: resources("CPU=8"),
+        labels: Labels::default(),
+        count: 1,
+        cost: None,
+        domain: None,
+    };
     rig.step(|s| s.announce_pending(vec![batch]));
     assert_says(rig.explain("g"), &["pending nodes of type `big`", "autoscaler"]);
     rig.until(60);

@@ -9,6 +9,7 @@ mod nodes;
 mod oracle;
 mod placement;
 mod preemption;
+mod purchases;
 mod queue;
 mod rig;
 mod searches;

@@ -72,12 +72,18 @@ pub fn machines<'a>(scheduler: &Scheduler, groups: impl Iterator<Item = &'a Grou
 }
 
 pub fn fits(spec: &GroupSpec, machines: &mut [Machine]) -> bool {
-    extend(spec, machines, &mut Vec::new())
+    all_fit(&[spec], machines)
 }
 
-fn extend(spec: &GroupSpec, machines: &mut [Machine], chosen: &mut Vec<usize>) -> bool {
+/// Whether the groups fit at one time.
+pub fn all_fit(specs: &[&GroupSpec], machines: &mut [Machine]) -> bool {
+    specs.is_empty() || extend(specs, machines, &mut Vec::new())
+}
+
+fn extend(specs: &[&GroupSpec], machines: &mut [Machine], chosen: &mut Vec<usize>) -> bool {
+    let spec = specs[0];
     if chosen.len() == spec.bundles.len() as usize {
-        return true;
+        return all_fit(&specs[1..], machines);
     }
     let (shape, layout) = (spec.bundles.shape(chosen.len() as u32), &spec.layout);
     (0..machines.len()).any(|next| {
@@ -99,7 +105,7 @@ fn extend(spec: &GroupSpec, machines: &mut [Machine], chosen: &mut Vec<usize>) -
         let sets = (0..1 << machines[next].gpus.len()).map(Devices::from_bits);
         sets.filter(|gpus| gpus.len() as i64 == (shape.resources.gpu().0 + ONE - 1) / ONE).any(|gpus| {
             chosen.push(next);
-            let found = machines[next].add(shape, gpus, -1) && extend(spec, machines, chosen);
+            let found = machines[next].add(shape, gpus, -1) && extend(specs, machines, chosen);
             machines[next].add(shape, gpus, 1);
             chosen.pop();
             found

@@ -18,7 +18,7 @@ impl Autoscaler for Api {
     async fn get_demand(&self, request: Request<v1::GetDemandRequest>) -> Answer<v1::GetDemandResponse> {
         let (caller, v1::GetDemandRequest { node_types }) = open(request);
         at_most("node_types", &node_types, limits::NODE_TYPES)?;
-        let types = valid(parse::each("node_types", &node_types, parse::node_type))?;
+        let types = valid(parse::node_types(&node_types))?;
         let permit = (!types.is_empty()).then(|| self.admit_slow_call()).transpose()?;
         let read = move |engine: &mut Engine| {
             let forecast = permit.map(|permit| engine.forecast(&caller).map(|forecast| (forecast, permit)));
@@ -71,11 +71,13 @@ impl Autoscaler for Api {
     ) -> Answer<v1::ListRemovableNodesResponse> {
         let (caller, request) = open(request);
         let idle_for = valid(parse::duration(&request.idle_for).field("idle_for"))?.unwrap_or_default();
+        at_most("node_types", &request.node_types, limits::NODE_TYPES)?;
+        let types = valid(parse::node_types(&request.node_types))?;
         let permit = self.admit_slow_call()?;
         let forecast = self.call(move |engine| engine.forecast(&caller)).await?;
         respond(HEAVY, move || {
             let _held = permit;
-            v1::ListRemovableNodesResponse { nodes: show::names(&forecast.removable(idle_for)) }
+            v1::ListRemovableNodesResponse { nodes: show::names(&forecast.removable(idle_for, &types)) }
         })
         .await
     }

@@ -2,8 +2,8 @@
 
 use stook_api::v1;
 use stook_core::{
-    DEFAULT_NODE_TYPE, Gpu, GpuHealth, Invalid, Labels, Name, Namespace, NamespaceUpdate, NodeBatch, NodeReport, Quota,
-    QuotaUpdate, Resources, checked_name, excerpt, limits,
+    Amount, DEFAULT_NODE_TYPE, Gpu, GpuHealth, Invalid, Labels, NODE_LABEL, Name, Namespace, NamespaceUpdate,
+    NodeBatch, NodeReport, Quota, QuotaUpdate, Resource, Resources, WholeDomain, checked_name, excerpt, limits,
 };
 
 use super::{Field, each, required, text, text_or};
@@ -41,11 +41,39 @@ pub fn node_type(wire: &v1::NodeType) -> Result<NodeBatch, Invalid> {
     let name = text_or(&wire.name, DEFAULT_NODE_TYPE).field("name")?;
     let report = NodeReport::new(name, Resources::parse(&wire.resources).field("resources")?);
     report.validate()?;
+    let labels = Labels::parse(&wire.labels).field("labels")?;
+    let cost = (!wire.cost.is_empty()).then(|| Amount::parse(&wire.cost, &Resource::Custom("cost".into())));
     Ok(NodeBatch {
         node_type: report.name,
         resources: report.resources,
-        labels: Labels::parse(&wire.labels).field("labels")?,
         count: node_count(wire.max_count.unwrap_or(DEFAULT_MAX_COUNT)).field("max_count")?,
+        cost: cost.transpose().field("cost")?,
+        domain: wire.domain.as_ref().map(|domain| whole_domain(domain, &labels)).transpose().field("domain")?,
+        labels,
+    })
+}
+
+fn whole_domain(wire: &v1::WholeDomain, labels: &Labels) -> Result<WholeDomain, Invalid> {
+    let label = checked_name(&wire.label).field("label")?;
+    if label == NODE_LABEL || labels.get(&label).is_some() {
+        let problem = format!("each domain gets a new value of `{label}`, but the nodes have one already");
+        return Err(Invalid::new(problem).under("label"));
+    }
+    match node_count(wire.size).field("size")? {
+        0 => Err(Invalid::new("a domain has at least one node").under("size")),
+        size => Ok(WholeDomain { label, size }),
+    }
+}
+
+/// The types that one plan chooses from.
+pub fn node_types(wire: &[v1::NodeType]) -> Result<Vec<NodeBatch>, Invalid> {
+    let priced = wire.iter().find(|wire| !wire.cost.is_empty());
+    each("node_types", wire, |wire| match (node_type(wire)?, priced) {
+        (NodeBatch { cost: None, .. }, Some(priced)) => {
+            let problem = format!("`{}` has a cost, so every type needs one", excerpt(&priced.name));
+            Err(Invalid::new(problem).under("cost"))
+        }
+        (batch, _) => Ok(batch),
     })
 }
 

@@ -119,7 +119,9 @@ pub fn demand(demand: &DemandView) -> v1::Demand {
 
 pub fn pending_nodes(batch: &NodeBatch) -> v1::PendingNodes {
     let (name, resources) = (text(&batch.node_type), amounts(batch.resources.iter()));
-    let node_type = v1::NodeType { name, resources, labels: labels(&batch.labels), max_count: None };
+    let cost = batch.cost.map(|cost| cost.to_string()).unwrap_or_default();
+    let domain = batch.domain.as_ref().map(|domain| v1::WholeDomain { label: text(&domain.label), size: domain.size });
+    let node_type = v1::NodeType { name, resources, labels: labels(&batch.labels), max_count: None, cost, domain };
     v1::PendingNodes { r#type: Some(node_type), count: batch.count }
 }
 
