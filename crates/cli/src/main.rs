@@ -6,15 +6,13 @@ mod exit;
 mod files;
 mod flags;
 mod logging;
+mod memory;
 mod output;
 mod progress;
 mod render;
 mod request;
 
 use std::process::ExitCode;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     commands::Cli::from_arguments().and_then(commands::Cli::run).unwrap_or_else(|error| exit::report(&error))

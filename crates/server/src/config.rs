@@ -26,6 +26,9 @@ pub struct Config {
     pub max_queued_calls: usize,
     /// Watches and waits that are open at once.
     pub max_watchers: usize,
+    /// For each credential or Unix user. Agents' connections do not count.
+    pub max_connections_per_caller: usize,
+    pub max_calls_per_caller: usize,
     pub security: Security,
 }
 
@@ -58,6 +61,8 @@ impl Config {
             heartbeat_interval: None,
             max_queued_calls: 16_384,
             max_watchers: 100_000,
+            max_connections_per_caller: 50_000,
+            max_calls_per_caller: 250_000,
             security: Security::default(),
         }
     }

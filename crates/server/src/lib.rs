@@ -6,6 +6,7 @@
 //! them threads. No wire type reaches the engine, and nobody sees a decision before it is durable.
 
 pub mod access;
+mod budget;
 mod commit;
 mod config;
 mod engine;

@@ -13,7 +13,7 @@ use crate::{
     access::{Door, Keyring, LocalUsers},
     grpc::{Api, Gate},
     http,
-    net::{Certificate, Listener},
+    net::{Certificate, Listener, Port},
     run::{Role, Supervisor},
     tasks::Tasks,
 };
@@ -38,8 +38,8 @@ impl Server {
         config.validate()?;
         let certificate = config.security.tls.clone().map(Certificate::open).transpose()?.map(Arc::new);
         let keyring = config.security.credentials.clone().map(Keyring::open).transpose()?.map(Arc::new);
-        let grpc = Listener::bind(config.listen, "--listen")?;
-        let pages = config.http.map(|address| Listener::bind(address, "--http")).transpose()?;
+        let grpc = Listener::bind(config.listen, Port::GRPC)?;
+        let pages = config.http.map(|address| Listener::bind(address, Port::HTTP)).transpose()?;
         let (address, http_address) = (grpc.address, pages.as_ref().map(|pages| pages.address));
         let door = match &keyring {
             Some(keyring) => Door::Tokens(keyring.clone()),

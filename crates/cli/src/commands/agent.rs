@@ -58,6 +58,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
             Some(path) => follow_cluster(&args, path)?,
             None => watch_machine(args)?,
         };
+        tokio::spawn(crate::memory::keep_returning());
         // A container's first process ignores any signal that it does not catch.
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         tokio::select! {

@@ -169,6 +169,14 @@ struct Limits {
     /// The most watches and waits that may be open
     #[arg(long, env = "STOOK_MAX_WATCHERS", value_name = "N", default_value_t = defaults().max_watchers)]
     max_watchers: usize,
+    /// The most connections of one credential or Unix user, apart from agents'
+    #[arg(long, env = "STOOK_MAX_CONNECTIONS_PER_CALLER", value_name = "N", value_parser = positive)]
+    #[arg(default_value_t = defaults().max_connections_per_caller)]
+    max_connections_per_caller: usize,
+    /// The most open calls of one credential or Unix user, streams included
+    #[arg(long, env = "STOOK_MAX_CALLS_PER_CALLER", value_name = "N", value_parser = positive)]
+    #[arg(default_value_t = defaults().max_calls_per_caller)]
+    max_calls_per_caller: usize,
     /// The most calls that may wait for the scheduler; more are refused as overload
     #[arg(long, env = "STOOK_MAX_QUEUED_CALLS", value_name = "N", default_value_t = defaults().max_queued_calls)]
     #[arg(value_parser = positive)]
@@ -242,6 +250,8 @@ impl Args {
             heartbeat_interval: nodes.heartbeat_interval,
             max_queued_calls: limits.max_queued_calls,
             max_watchers: limits.max_watchers,
+            max_connections_per_caller: limits.max_connections_per_caller,
+            max_calls_per_caller: limits.max_calls_per_caller,
             security: access.into_security()?,
         })
     }
@@ -261,10 +271,13 @@ impl Access {
 
 pub fn run(args: Args, _global: &Global) -> Outcome {
     args.logging.start();
-    let config = args.into_config()?;
-    // Each agent holds a connection, and the usual soft limit is 1,024 files.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let mut config = args.into_config()?;
+    // Each agent holds a connection, and the usual soft limit is 1,024 files. No caller may take them all.
+    if let Ok(files) = rlimit::increase_nofile_limit(u64::MAX) {
+        config.max_connections_per_caller = config.max_connections_per_caller.min((files / 4 * 3) as usize);
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    runtime.spawn(crate::memory::keep_returning());
     let outcome = runtime.block_on(serve(config));
     runtime.shutdown_background();
     outcome.map(|()| exit::DONE)

@@ -33,6 +33,10 @@ pub fn demand(demand: &v1::Demand) -> String {
     format!("{bundles} ({}): {}+ pending placement groups", listed(rules), demand.group_count)
 }
 
+pub fn left_out(count: u32) -> Option<String> {
+    (count > 0).then(|| format!("and {count} more, too large to list; see `stook group list --state pending`"))
+}
+
 pub fn constraints(heading: &str, bundles: &[v1::Bundle]) -> String {
     let lines = tally(bundles).map(|(shape, count)| format!("{shape}: {count}+ from request_resources()"));
     section(heading, lines, "no request_resources() constraints")
@@ -46,12 +50,17 @@ pub fn pending(pending: &[v1::PendingNodes]) -> String {
 
 pub fn overview(answer: &v1::GetDemandResponse, has_node_types: bool, removable: &[String]) -> String {
     let to_add = answer.nodes_to_add.iter().map(|(name, count)| format!("{count} {name}"));
+    let unmet = answer.unmet.iter().map(demand).chain(left_out(answer.unmet_left_out));
     let sections = [
-        section("Demands", answer.demands.iter().map(demand), "no resource demands"),
+        section(
+            "Demands",
+            answer.demands.iter().map(demand).chain(left_out(answer.demands_left_out)),
+            "no resource demands",
+        ),
         constraints("Constraints", &answer.constraints),
         pending(&answer.pending),
         when(has_node_types, section("Nodes to add", to_add, "none")),
-        when(has_node_types, section("Not placed even then", answer.unmet.iter().map(demand), "")),
+        when(has_node_types, section("Not placed even then", unmet, "")),
         section("Nodes that can go", removable.iter().cloned(), "none"),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).join("\n")

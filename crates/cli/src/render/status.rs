@@ -51,7 +51,8 @@ fn node_status(status: &v1::Status) -> String {
 }
 
 fn resources(status: &v1::Status, most: usize) -> String {
-    let demands = shortened(status.demands.iter().map(demand::demand), most);
+    let demands =
+        shortened(status.demands.iter().map(demand::demand), most).chain(demand::left_out(status.demands_left_out));
     chapter(
         "Resources",
         [

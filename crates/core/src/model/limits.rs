@@ -19,3 +19,13 @@ pub const NAMESPACES: usize = 10_000;
 pub const AMOUNT: i64 = 400_000_000_000_000;
 /// Seconds in a duration: a hundred years.
 pub const SECONDS: u64 = 100 * 365 * 86_400;
+/// The footprint of the bundles that are listed for one node. A group of the most bundles fits.
+pub const LISTED_BYTES: usize = 32 << 20;
+
+/// The rule for a limit that many share, where `total` and `own` include what is asked for.
+///
+/// One alone can use the limit whole. Past it, each may still come up to a tenth of it, so that none can shut the others
+/// out. Nothing is taken beyond twice the limit.
+pub fn within_share(total: usize, own: impl FnOnce() -> usize, limit: usize) -> bool {
+    total <= limit || total <= limit.saturating_mul(2) && own() <= limit.div_ceil(10)
+}

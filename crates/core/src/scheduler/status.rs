@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Amount, Devices, Few, GpuUsage, HeldBundle, NodeView, ONE, Resource, Status, Total, UnusedGroup, Usage,
+    Amount, Devices, Few, Footprint, GpuUsage, HeldBundle, NodeView, ONE, Resource, Status, Total, UnusedGroup, Usage,
+    limits,
     placement::{Demand, Room, Slot},
 };
 
@@ -25,6 +26,7 @@ impl Scheduler {
         self.world.fleet.after(after).iter().map(|slot| self.view(*slot))
     }
 
+    /// The first ones, if there are very many.
     pub fn bundles_on(&self, name: &str) -> Vec<HeldBundle> {
         let Some(slot) = self.world.fleet.slot(name) else { return Vec::new() };
         let account = self.ledger.account(slot);
@@ -37,7 +39,12 @@ impl Scheduler {
             gpus: holding.gpus,
             in_use: account.runs_on_gpu(holding) || account.leases_in(id, holding).next().is_some(),
         });
-        bundles.collect()
+        let mut bytes = 0;
+        let fits = |held: &HeldBundle| {
+            bytes += held.shape.resources.footprint() + held.group.namespace.footprint() + held.group.name.footprint();
+            bytes <= limits::LISTED_BYTES
+        };
+        bundles.take(limits::BUNDLES_PER_GROUP as usize).take_while(fits).collect()
     }
 
     pub(super) fn view(&self, slot: Slot) -> NodeView {

@@ -1,13 +1,8 @@
 //! How much of the scheduler's memory each namespace takes up, and the limits on that.
-//!
-//! A limit is for all namespaces together, so a lone one can use it whole. Once it is reached, each may still come up
-//! to a tenth of it, so that none can shut the others out. Nothing is taken beyond twice the limit.
 
 use hashbrown::HashMap;
 
 use crate::{Footprint, Group, Lease, Name, Refusal, Settings, limits};
-
-const RESERVED_PART: usize = 10;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Burden {
@@ -53,8 +48,7 @@ impl Intake {
         let check = |what, limit: usize, measure: fn(&Burden) -> usize| {
             let total = measure(&self.total) + measure(&more);
             let own = || self.namespaces.get(namespace).map_or(0, measure) + measure(&more);
-            let reserved = || own() <= limit.div_ceil(RESERVED_PART) && total <= limit.saturating_mul(2);
-            let allowed = measure(&more) == 0 || total <= limit || reserved();
+            let allowed = measure(&more) == 0 || limits::within_share(total, own, limit);
             if allowed { Ok(()) } else { Err(Refusal::LimitReached { what, limit }) }
         };
         if more.bytes > limits::GROUP_BYTES {

@@ -5,7 +5,7 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use parking_lot::RwLock;
-use stook_core::{Change, Group, Record};
+use stook_core::{Change, Footprint, Group, Record};
 use stook_store::{Batch, Contents, Entry};
 use tokio::sync::watch;
 
@@ -63,14 +63,16 @@ impl Feed {
     }
 }
 
-/// Roughly, the bundles or nodes that an item lists.
+/// How large an item is to keep and to show. See `limits::BYTES_PER_WEIGHT`.
 pub trait Weighted: Clone {
     fn weight(&self) -> usize;
 }
 
 impl Weighted for Arc<Group> {
     fn weight(&self) -> usize {
-        1 + self.spec.bundles.runs().len() + if self.state.is_removed() { 0 } else { self.spec.bundles.len() as usize }
+        let beyond_plain = self.spec.footprint().saturating_sub(1024);
+        1 + beyond_plain / limits::BYTES_PER_WEIGHT
+            + if self.state.is_removed() { 0 } else { self.spec.bundles.len() as usize }
     }
 }
 

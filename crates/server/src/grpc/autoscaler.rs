@@ -7,7 +7,7 @@ use stook_wire::{
 };
 use tonic::{Request, Response};
 
-use super::{Answer, Api, HEAVY, at_most, offload, open, respond, valid};
+use super::{Answer, Api, HEAVY, abridge, at_most, offload, open, respond, valid};
 use crate::{
     engine::{Demands, Engine},
     limits,
@@ -24,16 +24,22 @@ impl Autoscaler for Api {
             let forecast = permit.map(|permit| engine.forecast(&caller).map(|forecast| (forecast, permit)));
             Ok((engine.demands(&caller)?, forecast.transpose()?))
         };
-        let (Demands { waiting, constraints, pending }, forecast) = self.call(read).await?;
-        respond(HEAVY, move || {
-            let growth = forecast.map(|(forecast, _permit)| forecast.growth(&types)).unwrap_or_default();
-            v1::GetDemandResponse {
-                demands: waiting.iter().map(show::demand).collect(),
-                constraints: show::bundles(&constraints),
-                pending: pending.iter().map(show::pending_nodes).collect(),
-                nodes_to_add: show::counts(&growth.nodes_to_add),
-                unmet: growth.unmet.iter().map(show::demand).collect(),
-            }
+        let (Demands { waiting: mut demands, constraints, pending }, forecast) = self.call(read).await?;
+        let work = move || {
+            let mut growth = forecast.map(|(forecast, _permit)| forecast.growth(&types)).unwrap_or_default();
+            let cuts = [&mut demands, &mut growth.unmet].map(|list| abridge::demands(list, limits::DEMAND_BYTES));
+            (demands, growth, cuts)
+        };
+        let (demands, growth, [cut, unmet_cut]) = offload(HEAVY, work).await?;
+        let weight = cut.weight + unmet_cut.weight + constraints.runs().len() + pending.len();
+        respond(weight, move || v1::GetDemandResponse {
+            demands: demands.iter().map(show::demand).collect(),
+            constraints: show::bundles(&constraints),
+            pending: pending.iter().map(show::pending_nodes).collect(),
+            nodes_to_add: show::counts(&growth.nodes_to_add),
+            unmet: growth.unmet.iter().map(show::demand).collect(),
+            demands_left_out: cut.left_out,
+            unmet_left_out: unmet_cut.left_out,
         })
         .await
     }

@@ -11,8 +11,12 @@ use stook_wire::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Api, HEAVY, Stream, offload, open, respond, valid};
-use crate::{Failure, commit::Page, engine::Engine, run::Lane};
+use super::{
+    Answer, Api, HEAVY, Stream,
+    abridge::{self, Abridged},
+    offload, open, respond, valid,
+};
+use crate::{Failure, commit::Page, engine::Engine, limits::STATUS_DEMAND_BYTES, run::Lane};
 
 /// The nodes that a list reads before it lets other calls in.
 const NODES_PER_STEP: usize = 100;
@@ -27,10 +31,18 @@ impl Cluster for Api {
             let (status, explanations) = engine.status(&caller, Duration::ZERO);
             Ok((status, explanations, engine.losses_suspended(), engine.revision()))
         };
-        let (status, explanations, losses_suspended, revision) = term.call(Lane::Calls, read).await?;
-        let weight = status.usage.len() + status.demands.len() + status.namespaces.len();
-        let show =
-            move || v1::Status { losses_suspended, cluster_id, revision, ..show::status(&status, &explanations) };
+        let (mut status, explanations, losses_suspended, revision) = term.call(Lane::Calls, read).await?;
+        let Abridged { left_out: demands_left_out, weight } =
+            abridge::demands(&mut status.demands, STATUS_DEMAND_BYTES);
+        let waiting: usize = status.waiting.first.iter_mut().map(abridge::summary).sum();
+        let weight = weight + waiting + status.usage.len() + status.namespaces.len();
+        let show = move || v1::Status {
+            demands_left_out,
+            losses_suspended,
+            cluster_id,
+            revision,
+            ..show::status(&status, &explanations)
+        };
         respond(weight, show).await
     }
 

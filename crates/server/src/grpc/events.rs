@@ -7,9 +7,8 @@ use stook_wire::{
     parse::{self, Field},
     show,
 };
-use tonic::Response;
 
-use super::{Answer, Api, HEAVY, Stream, groups::Scope, offload};
+use super::{Answer, Api, HEAVY, Stream, groups::Scope, offload, respond};
 use crate::{Failure, access::Caller, commit::Page, engine::Sealed};
 
 impl Api {
@@ -26,14 +25,12 @@ impl Api {
                 true => page.read_latest(&term.feed.history, after, u64::MAX, wanted),
                 false => page.read(&term.feed.history, (after > 0).then_some(after), wanted),
             };
-            match reached.missed {
-                true => Err(Failure::TooOld(format!("event {after}"))),
-                false => {
-                    Ok(v1::ListEventsResponse { more: reached.more, ..shown(page.items, reached.position, &caller) })
-                }
-            }
+            if reached.missed { Err(Failure::TooOld(format!("event {after}"))) } else { Ok((page, reached)) }
         };
-        Ok(Response::new(offload(HEAVY, read).await??))
+        let (page, reached) = offload(HEAVY, read).await??;
+        let show =
+            move || v1::ListEventsResponse { more: reached.more, ..shown(page.items, reached.position, &caller) };
+        respond(page.weight, show).await
     }
 
     pub(super) fn follow_events(
@@ -44,7 +41,7 @@ impl Api {
         let filter = Filter::new(caller.clone(), request.filter)?;
         let watch = self.watch(caller.clone(), |feed| &feed.history, "event", request.after_sequence)?;
         let show = move |entries, sequence| shown(entries, sequence, &caller);
-        Ok(Response::new(watch.stream(move |entry| filter.matches(entry), show)))
+        watch.stream(move |entry| filter.matches(entry), show)
     }
 }
 

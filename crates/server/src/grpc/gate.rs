@@ -1,9 +1,12 @@
 //! Admits each gRPC call before its message is read, and hands it to its service.
 
-use std::{convert::Infallible, future::ready};
+use std::{convert::Infallible, future::ready, sync::Arc};
 
 use axum::response::IntoResponse;
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, Either},
+};
 use hyper::{
     Method, Request, Response, StatusCode, Version,
     body::Incoming,
@@ -25,8 +28,10 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 use super::Api;
 use crate::{
-    access::{self, Need},
+    access::{self, Caller, Need},
+    budget::{Answer, Budgets, Call, Metered},
     metrics::Calls,
+    net::Connection,
     run::Role,
     tasks::Tasks,
 };
@@ -63,6 +68,7 @@ pub struct Gate {
     groups: GroupsServer<Api>,
     others: Routes,
     calls: Calls,
+    budgets: Arc<Budgets>,
 }
 
 impl Gate {
@@ -76,15 +82,48 @@ impl Gate {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let others = Routes::new(health.max_decoding_message_size(1024))
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
+            .add_service(reflection().build_v1()?.max_decoding_message_size(4096))
+            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(4096))
             .add_service(ClusterServer::new(api.clone()))
             .add_service(LeasesServer::new(api.clone()))
             .add_service(AgentsServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(AutoscalerServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        let calls = api.supervisor.activity.calls.clone();
+        let (calls, budgets) = (api.supervisor.activity.calls.clone(), api.budgets.clone());
         let groups = GroupsServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { groups, others: others.prepare(), calls })
+        Ok(Self { groups, others: others.prepare(), calls, budgets })
+    }
+
+    fn admit(&self, request: &mut Request<Incoming>, connection: &Connection) -> Result<Arc<Call>, Status> {
+        let need = need(request.uri().path()).ok_or_else(|| Status::unimplemented("there is no such method"))?;
+        access::admit(request, need)?;
+        let Some(caller) = request.extensions().get::<Caller>() else {
+            return Ok(self.budgets.open_unnamed(connection.own_account())?);
+        };
+        let account = self.budgets.account(caller.name());
+        // Thousands of agents may share one credential.
+        connection.name(|| (need != Need::Report).then(|| self.budgets.connect(&account)).transpose())?;
+        // Every rank of a job may ask for its group at once.
+        let shared =
+            ["/GetGroup", "/ExplainGroup", "/WaitGroup"].iter().any(|method| request.uri().path().ends_with(method));
+        let copies = matches!(need, Need::Read | Need::ReadAll) && !shared;
+        Ok(self.budgets.open(account, if copies { Answer::Copied } else { Answer::Owed })?)
+    }
+
+    fn serve(
+        &self,
+        request: Request<Incoming>,
+        call: Arc<Call>,
+    ) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
+        let request = match request.uri().path().rsplit('/').next() {
+            // The methods that take a stream of messages.
+            Some("Heartbeat" | "ServerReflectionInfo") => request.map(Body::new),
+            _ => request.map(|body| Body::new(Metered::new(body, call.clone()))),
+        };
+        let answer = match request.uri().path().starts_with("/stook.v1.Groups/") {
+            true => Either::Left(self.groups.clone().call(request)),
+            false => Either::Right(self.others.clone().call(request)),
+        };
+        call.clone().handle(answer).map_ok(|response| call.send(response)).boxed()
     }
 }
 
@@ -105,25 +144,24 @@ fn not_grpc() -> Response<Body> {
         .map(Body::new)
 }
 
-fn admit(request: &mut Request<Incoming>) -> Result<(), Status> {
-    let need = need(request.uri().path()).ok_or_else(|| Status::unimplemented("there is no such method"))?;
-    Ok(access::admit(request, need)?)
-}
-
 impl hyper::service::Service<Request<Incoming>> for Gate {
     type Response = Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
+        let connection: Arc<Connection> = request.extensions_mut().remove().expect("the listener adds it");
         if !is_grpc(&request) {
+            connection.note_refusal();
             return ready(Ok(not_grpc())).boxed();
         }
         let call = self.calls.begin(request.uri().path(), |path| need(path).is_some());
-        let answer = match admit(&mut request) {
-            Err(refusal) => ready(Ok(refusal.into_http())).boxed(),
-            Ok(()) if request.uri().path().starts_with("/stook.v1.Groups/") => self.groups.clone().call(request),
-            Ok(()) => self.others.clone().call(request).boxed(),
+        let answer = match self.admit(&mut request, &connection) {
+            Ok(admitted) => self.serve(request, admitted),
+            Err(refusal) => {
+                connection.note_refusal();
+                ready(Ok(refusal.into_http())).boxed()
+            }
         };
         answer.inspect_ok(|response| call.into_iter().for_each(|call| call.end(response.headers()))).boxed()
     }

@@ -1,6 +1,6 @@
 //! The Groups service.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{cell::Cell, mem, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use stook_api::v1::{self, group_result, groups_server::Groups};
@@ -105,13 +105,13 @@ impl Groups for Api {
         let (caller, request) = open(request);
         let scope = Scope::new(caller.clone(), &request.namespace)?;
         let watch = self.watch(caller.clone(), |feed| &feed.groups, "revision", request.after_revision)?;
-        Ok(Response::new(watch.stream(
+        watch.stream(
             move |group| scope.holds(group, |_| true),
             move |groups, revision| {
                 let groups = groups.into_iter().filter_map(|group| group.open(&caller));
                 v1::WatchGroupsResponse { groups: groups.map(|group| show::group(&group, None)).collect(), revision }
             },
-        )))
+        )
     }
 
     async fn update_group(&self, request: Request<v1::UpdateGroupRequest>) -> Answer<v1::Group> {
@@ -146,7 +146,18 @@ impl Groups for Api {
         let (caller, request) = open(request);
         at_most("groups", &request.groups, limits::BATCH_ITEMS)?;
         let items = request.groups.iter().map(parse::group_ref).collect();
-        self.batch(caller, items, |engine, caller, group| engine.remove_group(caller, &group)).await
+        // A short request can name the largest groups, and each many times.
+        let weight = Cell::new(0);
+        let remove = move |engine: &mut Engine, caller: &Caller, group| {
+            Ok(engine.remove_group(caller, &group)?.and_then(|group| {
+                let before = weight.get();
+                if before <= limits::BATCH_WEIGHT {
+                    weight.set(before + group.weight());
+                }
+                if before == 0 || weight.get() <= limits::BATCH_WEIGHT { Ok(group) } else { Err(group.id) }
+            }))
+        };
+        self.batch(caller, items, remove).await
     }
 
     async fn plan_group(&self, request: Request<v1::PlanGroupRequest>) -> Answer<v1::Plan> {

@@ -1,5 +1,6 @@
 //! The gRPC services. Each handler validates, asks the engine, and converts the answer, off the engine thread.
 
+mod abridge;
 mod agents;
 mod autoscaler;
 mod cluster;
@@ -14,6 +15,7 @@ use std::{sync::Arc, time::Duration};
 pub use events::Filter as EventFilter;
 use futures_util::stream::BoxStream;
 pub use gate::Gate;
+use prost::Message;
 use stook_core::Invalid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Request, Response, Status};
@@ -21,23 +23,21 @@ use tonic::{Request, Response, Status};
 use crate::{
     Config, Failure,
     access::Caller,
+    budget::{Budgets, Call, Taken},
     engine::Engine,
     run::{Lane, Supervisor, Term},
+    tasks::{HEAVY, offload},
 };
 
 type Answer<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
-
-/// Converting more bundles or nodes than this would hold up the other calls on the same worker.
-const HEAVY: usize = 1000;
 
 /// Implements every service of `stook.v1`. HTTP pages use the same reads of the engine.
 #[derive(Clone)]
 pub struct Api {
     pub supervisor: Arc<Supervisor>,
     heartbeat_interval: Duration,
-    watchers: Arc<Semaphore>,
-    max_watchers: usize,
+    budgets: Arc<Budgets>,
     /// Forecasts and backups copy much of the cluster, so few run at once.
     slow_calls: Arc<Semaphore>,
 }
@@ -47,8 +47,7 @@ impl Api {
         Self {
             supervisor,
             heartbeat_interval: config.timing().interval,
-            watchers: Arc::new(Semaphore::new(config.max_watchers.min(Semaphore::MAX_PERMITS))),
-            max_watchers: config.max_watchers,
+            budgets: Budgets::new(config).into(),
             slow_calls: Arc::new(Semaphore::new(4)),
         }
     }
@@ -64,8 +63,8 @@ impl Api {
         self.term()?.call(Lane::Calls, job).await
     }
 
-    fn admit_watcher(&self) -> Result<OwnedSemaphorePermit, Failure> {
-        self.watchers.clone().try_acquire_owned().map_err(|_| Failure::limit("watches and waits", self.max_watchers))
+    fn admit_watcher(&self) -> Result<[Taken; 2], Failure> {
+        self.budgets.watch()
     }
 
     fn admit_slow_call(&self) -> Result<OwnedSemaphorePermit, Failure> {
@@ -89,14 +88,6 @@ fn at_most<T>(field: &str, items: &[T], limit: usize) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Runs `convert` here or, if it is heavy, on a thread of its own.
-async fn offload<T: Send + 'static>(weight: usize, convert: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
-    if weight < HEAVY {
-        return Ok(convert());
-    }
-    tokio::task::spawn_blocking(convert).await.map_err(|_| Status::internal("an internal error; the log has more"))
-}
-
-async fn respond<T: Send + 'static>(weight: usize, show: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    offload(weight, show).await.map(Response::new)
+async fn respond<T: Message + Default>(weight: usize, show: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
+    Call::expected().respond(weight, show).await
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use parking_lot::RwLock;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use prost::Message;
+use tokio::sync::watch;
 
-use super::{Api, Stream, offload};
+use super::{Answer, Api, Stream};
 use crate::{
     Failure,
     access::Caller,
+    budget::{Call, Parcel, Parcels, Taken},
     commit::{Feed, Log, Page, Weighted},
     run::Term,
 };
@@ -24,7 +26,8 @@ pub struct Watch<T> {
     unit: &'static str,
     position: u64,
     published: watch::Receiver<()>,
-    _permit: OwnedSemaphorePermit,
+    call: Arc<Call>,
+    _permit: [Taken; 2],
 }
 
 impl Api {
@@ -42,7 +45,7 @@ impl Api {
             let log = log(&term.feed).read();
             (after.unwrap_or(log.end()), after.is_none_or(|after| log.keeps(after)))
         };
-        let watch = Watch { term, caller, log, unit, position, published, _permit };
+        let watch = Watch { term, caller, log, unit, position, published, call: Call::expected(), _permit };
         if kept { Ok(watch) } else { Err(watch.too_old()) }
     }
 }
@@ -55,18 +58,18 @@ impl<T> Watch<T> {
 
 impl<T: Weighted + Send + Sync + 'static> Watch<T> {
     /// The first response is empty, and gives the position that the watch starts from.
-    pub fn stream<R: Send + 'static>(
+    pub fn stream<R: Message + 'static>(
         self,
         wanted: impl Fn(&T) -> bool + Send + Sync + 'static,
         show: impl Fn(Vec<T>, u64) -> R + Clone + Send + 'static,
-    ) -> Stream<R> {
-        let first = show(Vec::new(), self.position);
+    ) -> Answer<Stream<R>> {
+        let first = Parcel::new(&show(Vec::new(), self.position), None);
         let rest = stream::try_unfold((self, wanted, show), async |(mut watch, wanted, show)| {
             let (page, position, shower) = (watch.next(&wanted).await?, watch.position, show.clone());
-            let response = offload(page.weight, move || shower(page.items, position)).await?;
+            let response = watch.call.pack(page.weight, move || shower(page.items, position)).await?;
             Ok(Some((response, (watch, wanted, show))))
         });
-        stream::iter([Ok(first)]).chain(rest).boxed()
+        Ok(Parcels::instead_of(stream::empty().boxed(), stream::iter([Ok(first)]).chain(rest)))
     }
 
     async fn next(&mut self, wanted: &(impl Fn(&T) -> bool + Sync)) -> Result<Page<T>, Failure> {

@@ -8,10 +8,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Extension, Router,
-    extract::State,
+    extract::{Request, State},
     http::{StatusCode, header::CONTENT_TYPE},
-    middleware::from_fn_with_state,
-    response::IntoResponse,
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
     routing::{MethodRouter, get},
 };
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
@@ -20,7 +20,7 @@ use self::snapshots::Snapshots;
 use crate::{
     access::{Caller, Need},
     grpc::Api,
-    metrics,
+    limits, metrics,
 };
 
 /// A scrape goes without the cluster's figures after this long, as it is when the engine is stuck that the others
@@ -49,8 +49,14 @@ fn routes() -> Vec<(&'static str, Need, MethodRouter<Site>)> {
         ("/readyz", Need::Nothing, get(ready)),
         ("/metrics", Need::ReadAll, get(scrape)),
     ];
-    routes.extend(dashboard::routes().map(|(path, handler)| (path, Need::Read, handler)));
+    let turns = from_fn_with_state(Arc::new(Semaphore::new(limits::PAGES_AT_ONCE)), in_turn);
+    routes.extend(dashboard::routes().map(|(path, handler)| (path, Need::Read, handler.layer(turns.clone()))));
     routes
+}
+
+async fn in_turn(State(turns): State<Arc<Semaphore>>, request: Request, page: Next) -> Response {
+    let _turn = turns.acquire().await;
+    page.run(request).await
 }
 
 /// `address` is where it will be served.

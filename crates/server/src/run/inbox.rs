@@ -6,6 +6,7 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
+use stook_core::limits::within_share;
 
 use crate::{Failure, engine::Engine};
 
@@ -71,10 +72,10 @@ impl Inbox {
         Self { state: Mutex::default(), arrived: Condvar::new(), capacity }
     }
 
-    /// Once closed, it drops the job.
-    pub fn push(&self, lane: Lane, job: Job) -> Result<(), Failure> {
+    /// `own` is how many calls the job's caller has under way. Once closed, it drops the job.
+    pub fn push(&self, lane: Lane, own: usize, job: Job) -> Result<(), Failure> {
         let mut state = self.state.lock();
-        if lane != Lane::Upkeep && state.lanes[lane as usize].len() >= self.capacity {
+        if lane != Lane::Upkeep && !within_share(state.lanes[lane as usize].len() + 1, || own, self.capacity) {
             return Err(Failure::Overloaded("calls waiting"));
         }
         if !state.closed {

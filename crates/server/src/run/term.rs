@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     Config, Failure,
+    budget::Call,
     commit::{Feed, Work},
     engine::{Engine, Pulses},
     metrics::Seconds,
@@ -74,14 +75,18 @@ impl Term {
     ) -> Result<T, Failure> {
         let (sender, answer) = oneshot::channel();
         let mut sender = Some(sender);
+        let call = Call::current();
+        let own = call.as_ref().map_or(usize::MAX, |call| call.siblings());
         let job = move |engine: &mut Engine| {
+            // The job stays queued if its call is cancelled.
+            let _counted = &call;
             let Some((answer, sender)) = step(engine).and_then(|answer| Some((answer, sender.take()?))) else {
                 return false;
             };
             engine.reply(move || _ = sender.send(answer));
             true
         };
-        self.inbox.push(lane, Box::new(job))?;
+        self.inbox.push(lane, own, Box::new(job))?;
         answer.await.map_err(|_| self.failure())
     }
 
@@ -98,7 +103,7 @@ impl Term {
     /// Runs `job` on the engine, with no answer.
     pub fn send(&self, job: impl FnOnce(&mut Engine) + Send + 'static) {
         let mut job = Some(job);
-        _ = self.inbox.push(Lane::Upkeep, Box::new(move |engine| job.take().map(|job| job(engine)).is_some()));
+        _ = self.inbox.push(Lane::Upkeep, 0, Box::new(move |engine| job.take().map(|job| job(engine)).is_some()));
     }
 
     /// Whether it is sure that no other server leads.

@@ -216,3 +216,15 @@ async fn an_open_address_needs_both_tls_and_credentials() {
         }
     }
 }
+
+#[tokio::test]
+async fn one_callers_watchers_leave_room_for_anothers() {
+    let mut site = Site::secured().await;
+    site.config.max_watchers = 2;
+    let site = site.restart().await;
+    let [other, ..] = site.cast().await;
+    let _all = [site.watch(None).await.unwrap(), site.watch(None).await.unwrap()];
+    assert_eq!(reason(site.watch(None).await), "LIMIT_REACHED");
+    let _own_part = other.watch(None).await.unwrap();
+    assert_eq!(reason(other.watch(None).await), "LIMIT_REACHED");
+}

@@ -78,6 +78,12 @@ impl Site {
         Client::new(self.server.address(), &self.folder, token)
     }
 
+    /// Without TLS. The server may send each stream this many bytes that the test has not read.
+    pub fn client_with_window(&self, bytes: u32) -> Client {
+        let endpoint = Endpoint::from_shared(format!("http://{}", self.server.address())).unwrap();
+        Client(InterceptedService::new(endpoint.initial_stream_window_size(bytes).connect_lazy(), Token(String::new())))
+    }
+
     /// The whole response to a GET, in plain HTTP.
     pub async fn page(&self, path: &str) -> String {
         self.page_as("", path).await

@@ -88,9 +88,9 @@ fn a_newer_format_is_refused() {
     let database = redb::Database::open(folder.path().join("stook.redb")).unwrap();
     let transaction = database.begin_write().unwrap();
     let log = redb::TableDefinition::<u128, &[u8]>::new("log");
-    transaction.open_table(log).unwrap().insert(1 << 64, &b"\x02whatever comes"[..]).unwrap();
+    transaction.open_table(log).unwrap().insert(1 << 64, &b"\x63whatever comes"[..]).unwrap();
     transaction.commit().unwrap();
     drop(database);
     let message = refusal(start(folder.path()));
-    assert!(message.contains("has format 2") && message.contains("newer stook"), "{message}");
+    assert!(message.contains("has format 99") && message.contains("newer stook"), "{message}");
 }
