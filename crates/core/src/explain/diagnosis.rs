@@ -7,8 +7,10 @@ use itertools::Itertools;
 use super::{MOST_EXAMINED, NAMES_LISTED, bottleneck::Bottleneck};
 use crate::{
     Amount, Extent, Few, Name, ONE, Reason, Resource, Resources, Run, Selector, Shape, Strategy, Total, nearest,
-    placement::{Demand, NodeSet, Placer, When, World},
+    placement::{Budget, Demand, NodeSet, Placer, When, World, totals},
 };
+
+const MOST_RUNS_SUMMED: usize = 50_000;
 
 pub struct Diagnosis {
     pub reasons: Vec<Reason>,
@@ -29,14 +31,24 @@ struct Examiner<'a, 'b> {
 pub fn diagnose(placer: &mut Placer<'_>, demand: &Demand, free: bool) -> Diagnosis {
     let scope = placer.permitted(demand, &placer.board.open().clone());
     let mut examiner = Examiner { placer, demand, free, scope, extent: Extent::Cluster };
-    let found =
-        examiner.nothing_of_the_kind().or_else(|| examiner.bundle_too_large()).or_else(|| examiner.node_too_small());
-    found
-        .or_else(|| {
+    let checks = [
+        Examiner::nothing_of_the_kind,
+        Examiner::bundle_too_large,
+        Examiner::node_too_small,
+        |examiner: &mut Examiner<'_, '_>| {
             examiner.narrow_to_roomiest_domain();
-            examiner.short_in_sum().or_else(|| examiner.too_few_places()).or_else(|| examiner.fragmented())
-        })
-        .unwrap_or_else(|| examiner.no_arrangement())
+            examiner.short_in_sum()
+        },
+        Examiner::too_few_places,
+        Examiner::fragmented,
+    ];
+    // Each check has a budget of its own, so that one which passes over many shapes does not cost the others theirs.
+    let budget = Budget::in_line(examiner.placer.fleet.len()).part(2);
+    let found = checks.into_iter().find_map(|check| {
+        examiner.placer.budget = budget.part(1);
+        check(&mut examiner)
+    });
+    found.unwrap_or_else(|| examiner.no_arrangement())
 }
 
 /// Tells the nodes that are the wrong kind for a shape from those that are full.
@@ -67,7 +79,7 @@ impl<'a> Examiner<'a, '_> {
     }
 
     fn selection(&mut self, selector: &Selector) -> NodeSet {
-        self.placer.fleet.select(selector, &self.scope)
+        self.placer.select(selector, &self.scope)
     }
 
     fn short(
@@ -110,12 +122,12 @@ impl<'a> Examiner<'a, '_> {
                     Reason::UnknownResource { resource: resource.clone(), asked: demand.total(resource), nearest };
                 return Some(about(position, resource, [reason]));
             }
-            let reason = self
-                .placer
-                .fleet
-                .select(&shape.selector, &open)
-                .is_empty()
-                .then(|| self.no_match(&shape.selector, &open))??;
+            if shape.selector.is_empty() {
+                return None;
+            }
+            self.placer.budget.afford(self.placer.selector_steps(&shape.selector))?;
+            let unmatched = self.placer.select(&shape.selector, &open).is_empty();
+            let reason = unmatched.then(|| self.no_match(&shape.selector, &open))??;
             Some(about(position, leading, [reason]))
         })
     }
@@ -142,7 +154,10 @@ impl<'a> Examiner<'a, '_> {
 
     /// One bundle asks for more of a resource than any node has.
     fn bundle_too_large(&mut self) -> Option<Diagnosis> {
-        let (position, run) = self.runs().find(|(_, run)| self.placer.fitting(&run.shape, &self.scope).is_empty())?;
+        let (position, run) = self.runs().find(|(_, Run { shape, .. })| {
+            self.placer.budget.afford(self.placer.selector_steps(&shape.selector)).is_some()
+                && self.placer.copies(shape, Strategy::Pack, &self.scope, 1) == 0
+        })?;
         let (shape, nodes) = (&run.shape, self.selection(&run.shape.selector));
         let alone = shape.resources.iter().find_map(|(resource, asked)| {
             let measure = self.placer.board.measure(self.placer.fleet, resource, &nodes);
@@ -169,9 +184,11 @@ impl<'a> Examiner<'a, '_> {
         if self.demand.layout.strategy != Strategy::StrictPack {
             return None;
         }
-        let nodes = self
-            .runs()
-            .fold(self.scope.clone(), |nodes, (_, run)| self.placer.fleet.select(&run.shape.selector, &nodes));
+        let mut nodes = self.scope.clone();
+        for selector in self.runs().map(|(_, run)| &run.shape.selector).filter(|selector| !selector.is_empty()) {
+            self.placer.budget.afford(self.placer.selector_steps(selector))?;
+            nodes = self.placer.select(selector, &nodes);
+        }
         let alone = self.demand.totals().into_iter().take(MOST_EXAMINED).find_map(|(resource, asked)| {
             let (board, fleet) = (&self.placer.board, &self.placer.fleet);
             let most = nodes
@@ -260,23 +277,25 @@ impl<'a> Examiner<'a, '_> {
     /// The bundles of one selector, or all of them, ask for more than their nodes have in sum.
     fn short_in_sum(&mut self) -> Option<Diagnosis> {
         let everywhere = Selector::default();
-        let selectors =
-            self.runs().map(|(_, run)| &run.shape.selector).chain([&everywhere]).unique().take(MOST_EXAMINED);
+        // Each selector takes a pass over the runs.
+        let examined = MOST_EXAMINED.min(1 + MOST_RUNS_SUMMED / self.demand.runs.len());
+        let selectors = self.runs().map(|(_, run)| &run.shape.selector).dedup().unique().take(examined - 1);
+        let selectors = selectors.chain([&everywhere]).unique();
         selectors.collect_vec().into_iter().find_map(|selector| {
-            let mut part = self.demand.clone();
             let counts = |run: &Run| selector.is_empty() || run.shape.selector == *selector;
-            part.runs.retain(|run| counts(run));
             let nodes = self.selection(selector);
-            part.totals().into_iter().take(MOST_EXAMINED).find_map(|(resource, asked)| {
-                let available = self.placer.board.measure(self.placer.fleet, &resource, &nodes).sum;
-                let asks = |run: &Run| counts(run) && run.shape.resources.get(&resource) > Amount::ZERO;
-                let position = (available < asked).then(|| self.demand.runs.iter().position(asks))??;
-                Some(about(
-                    position,
-                    &resource,
-                    [self.short(&resource, asked, available, self.extent.clone(), selector)],
-                ))
-            })
+            totals(self.demand.runs.iter().filter(|run| counts(run))).into_iter().take(MOST_EXAMINED).find_map(
+                |(resource, asked)| {
+                    let available = self.placer.board.measure(self.placer.fleet, &resource, &nodes).sum;
+                    let asks = |run: &Run| counts(run) && run.shape.resources.get(&resource) > Amount::ZERO;
+                    let position = (available < asked).then(|| self.demand.runs.iter().position(asks))??;
+                    Some(about(
+                        position,
+                        &resource,
+                        [self.short(&resource, asked, available, self.extent.clone(), selector)],
+                    ))
+                },
+            )
         })
     }
 

@@ -158,6 +158,11 @@ impl Board {
         &self.columns[column]
     }
 
+    /// No bundle could take more of `resource` on any node.
+    pub fn top(&self, resource: &Resource) -> Amount {
+        Amount(self.column_of(resource).map_or(i64::MAX, |column| self.columns[column].top()))
+    }
+
     /// Learns from a scan of `column` that found nothing in the `barren` blocks, and perhaps nothing at all.
     pub fn tighten(&mut self, column: ColumnId, barren: impl Iterator<Item = u32>, failed: bool) {
         let column = &mut self.columns[column];

@@ -1,6 +1,12 @@
 //! What is to be placed, in the order in which it is placed, and a proposed answer.
 
-use std::{cmp::Ordering, ops::Range, sync::Arc};
+use std::{
+    cmp::Ordering,
+    collections::BTreeMap,
+    hash::{Hash, Hasher},
+    ops::Range,
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -9,13 +15,32 @@ use super::{NodeSet, Slot};
 use crate::{Bundles, DemandView, Devices, Layout, Method, Resource, ResourceOrder, Run, Shape, Total};
 
 /// Groups with equal demands fit in the same places.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Demand {
     /// One for each shape, largest first.
     pub runs: SmallVec<[Run; 1]>,
     pub layout: Layout,
     /// For a repair: the nodes of the surviving bundles, sorted, with how many each has.
     pub anchors: Vec<(Slot, u32)>,
+}
+
+/// A demand is a key in several maps, so of a long one only a sample is hashed.
+impl Hash for Demand {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        const SAMPLE: usize = 256;
+        (self.runs.len(), &self.layout, self.anchors.len()).hash(state);
+        self.runs.iter().step_by(self.runs.len() / SAMPLE + 1).for_each(|run| run.hash(state));
+        self.anchors.iter().step_by(self.anchors.len() / SAMPLE + 1).for_each(|anchor| anchor.hash(state));
+    }
+}
+
+/// Every resource that `runs` ask for with its total, sorted by resource.
+pub fn totals<'a>(runs: impl Iterator<Item = &'a Run>) -> Vec<(Resource, Total)> {
+    let mut totals = BTreeMap::<_, Total>::new();
+    for run in runs {
+        run.shape.resources.iter().for_each(|(r, amount)| totals.entry(r).or_default().0 += amount.times(run.count).0);
+    }
+    totals.into_iter().map(|(resource, total)| (resource.clone(), total)).collect()
 }
 
 fn largest_first(order: &ResourceOrder, a: &Shape, b: &Shape) -> Ordering {
@@ -59,13 +84,13 @@ impl Demand {
         self.runs.iter().map(|run| run.shape.resources.get(resource).times(run.count)).sum()
     }
 
-    /// Every resource that is asked for with its total, sorted by resource.
     pub fn totals(&self) -> Vec<(Resource, Total)> {
-        let asks =
-            self.runs.iter().flat_map(|run| run.shape.resources.iter().map(|(r, amount)| (r, amount.times(run.count))));
-        let merged =
-            asks.sorted().coalesce(|a, b| if a.0 == b.0 { Ok((a.0, Total(a.1.0 + b.1.0))) } else { Err((a, b)) });
-        merged.map(|(resource, total)| (resource.clone(), total)).collect()
+        totals(self.runs.iter())
+    }
+
+    /// What fits in the same places, and is cheaper to place.
+    pub fn without_wishes(&self) -> Self {
+        Self { layout: Layout { prefer_within: [].into(), ..self.layout.clone() }, ..self.clone() }
     }
 
     /// The resource by which room for this demand is compared.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::{NodeSet, Slot};
 use crate::{Name, Rule};
 
@@ -14,6 +16,7 @@ const NO_DOMAIN: DomainId = DomainId::MAX;
 pub struct LabelIndex {
     by_value: BTreeMap<Name, DomainId>,
     domains: Vec<NodeSet>,
+    values: Vec<Name>,
     vacant: Vec<DomainId>,
     domain_of: Vec<DomainId>,
     labelled: NodeSet,
@@ -24,10 +27,12 @@ impl LabelIndex {
         let domain = *self.by_value.entry(value.clone()).or_insert_with(|| {
             self.vacant.pop().unwrap_or_else(|| {
                 self.domains.push(NodeSet::default());
+                self.values.push(Name::new());
                 self.domains.len() as DomainId - 1
             })
         });
         self.domains[domain as usize].insert(slot);
+        self.values[domain as usize].clone_from(value);
         self.labelled.insert(slot);
         if self.domain_of.len() <= slot as usize {
             self.domain_of.resize(slot as usize + 1, NO_DOMAIN);
@@ -76,6 +81,15 @@ impl LabelIndex {
     /// In order of value.
     pub fn domains(&self) -> impl ExactSizeIterator<Item = (&Name, DomainId)> {
         self.by_value.iter().map(|(value, domain)| (value, *domain))
+    }
+
+    /// In order of value, the domains that have a node of `scope`, and others too if that is quicker.
+    pub fn domains_near(&self, scope: &NodeSet) -> Vec<DomainId> {
+        if scope.len() * 4 >= self.by_value.len() {
+            return self.by_value.values().copied().collect();
+        }
+        let domains = scope.iter().filter_map(|slot| self.domain_of(slot)).dedup();
+        domains.sorted_unstable_by_key(|domain| &self.values[*domain as usize]).dedup().collect()
     }
 
     /// One more than the highest `DomainId`.

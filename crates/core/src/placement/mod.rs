@@ -3,8 +3,10 @@
 //! Nothing here knows of groups, queues or time, and every question leaves the boards as it found them.
 
 mod board;
+mod budget;
 mod check;
 mod column;
+mod counting;
 mod demand;
 mod fleet;
 pub mod kernel;
@@ -13,6 +15,7 @@ mod lookahead;
 mod node_set;
 mod pack;
 mod placer;
+mod pouring;
 mod question;
 mod ranking;
 mod room;
@@ -22,7 +25,8 @@ mod topology;
 mod world;
 
 pub(crate) use board::Board;
-pub(crate) use demand::{Demand, Draft, Spot};
+pub(crate) use budget::Budget;
+pub(crate) use demand::{Demand, Draft, Spot, totals};
 pub(crate) use fleet::Fleet;
 pub(crate) use lookahead::Recent;
 pub use node_set::{NodeSet, Slot};

@@ -33,7 +33,7 @@ impl NodeSet {
         }
     }
 
-    fn word(&self, block: u32) -> u64 {
+    pub fn word(&self, block: u32) -> u64 {
         self.position(block).map_or(0, |position| self.blocks[position].1)
     }
 

@@ -27,25 +27,47 @@ pub struct Question {
 }
 
 impl Placer<'_> {
-    /// What is left to ask once greedy has failed. `None` means that there is no placement.
+    /// What is left to ask once greedy has failed. `None` means that there is no placement, unless the budget is spent.
     pub fn question(&mut self, demand: &Demand, scope: &NodeSet) -> Option<Question> {
         if demand.runs.len() == 1 {
             return None;
         }
+        self.may_go_on(demand)?;
         let scope = self.permitted(demand, scope);
+        let scope = self.in_ample_domains(demand, &scope);
         if self.shortfall(demand, &scope).is_some() {
             return None;
         }
         let nodes = self.relevant(demand, &scope);
+        if nodes.is_empty() || self.exceeds_sums(demand, &nodes) {
+            return None;
+        }
+        self.afford_question(demand, nodes.len())?;
         Some(Question::new(demand, self.order, self.sites(&nodes)))
     }
 
-    /// A run of which too few bundles fit even with the nodes to themselves, and how many are missing.
-    pub fn shortfall(&mut self, demand: &Demand, scope: &NodeSet) -> Option<(u32, u32)> {
-        demand.runs.iter().zip(0..).find_map(|(run, position)| {
-            let missing = run.count - self.copies(&run.shape, demand.layout.strategy, scope, run.count);
-            (missing > 0).then_some((position, missing))
-        })
+    /// Pays for copying so many nodes into a question, and for the search's reading it.
+    pub fn afford_question(&self, demand: &Demand, nodes: usize) -> Option<()> {
+        let pairs = demand.runs.len() * nodes;
+        let pairs = if demand.layout.strategy == Strategy::StrictSpread { pairs } else { pairs / 4 };
+        self.budget.afford(80 * nodes + 100 * demand.runs.len() + 2 * demand.count() as usize + pairs)
+    }
+
+    /// A search that counts against the budget. Most that are decided take only a small part of their `steps`.
+    pub fn solve(&self, question: &Question, steps: u64) -> Outcome {
+        let outcome = question.solve(steps);
+        self.budget.spend(steps as usize / if outcome == Outcome::OutOfBudget { 1 } else { 8 });
+        outcome
+    }
+
+    /// The nodes of `scope`, less those whose `within` domain has too little in sum.
+    fn in_ample_domains(&mut self, demand: &Demand, scope: &NodeSet) -> NodeSet {
+        let Some(label) = &demand.layout.within else { return scope.clone() };
+        let (index, mut nodes) = (self.fleet.label(label), NodeSet::default());
+        for (.., domain) in self.ample_domains(demand, &index, scope) {
+            nodes.insert_all(index.nodes(domain));
+        }
+        nodes.intersection(scope)
     }
 
     /// Nodes of `scope` that hold a placement if `scope` does.
@@ -61,7 +83,10 @@ impl Placer<'_> {
         // A shape with a node for every bundle of the group always finds one untouched, so it needs no more.
         let mut nodes = NodeSet::default();
         for run in &demand.runs {
-            let selection = self.fleet.select(&run.shape.selector, scope);
+            if self.may_go_on(demand).is_none() {
+                return scope.clone();
+            }
+            let selection = self.select(&run.shape.selector, scope);
             let mut ranking = self.rank(&Need::of([(&run.shape.resources, 1)]), &selection);
             std::iter::from_fn(|| ranking.next(self)).take(count).for_each(|slot| nodes.insert(slot));
         }

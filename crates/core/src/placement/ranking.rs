@@ -95,7 +95,14 @@ impl Placer<'_> {
         NodeSet::from_blocks(blocks.iter().map(|block| (block.number, block.members)))
     }
 
+    /// Whether the board's bounds alone show that no node has what is needed.
+    pub(super) fn is_ruled_out(&self, need: &Need) -> bool {
+        let fits_one_ask = |resource: &Resource| *resource != Resource::Gpu || !need.shares_devices();
+        need.sum.iter().any(|(resource, ask)| fits_one_ask(resource) && self.board.top(resource) < ask)
+    }
+
     fn scan(&mut self, need: &Need, scope: &NodeSet) -> Option<Ranking> {
+        self.budget.spend(10 + 5 * need.sum.len());
         let mut ranking = Ranking { wants_gpu: need.sum.gpu() > Amount::ZERO, ..Ranking::default() };
         let (mut narrowed, mut sparse) = (None, SmallVec::<[_; 2]>::new());
         for (resource, ask) in need.sum.iter() {
@@ -120,7 +127,11 @@ impl Placer<'_> {
         if let Some(gpu) = self.fleet.stock(&Resource::Gpu).filter(|_| !ranking.wants_gpu) {
             ranking.terms.push((Source::Dense(GPU_SUM), 0, gpu.largest().0.leading_zeros()));
         }
-        ranking.blocks = self.promising(&ranking, narrowed.as_ref().unwrap_or(scope))?;
+        let scope = narrowed.as_ref().unwrap_or(scope);
+        let gathering =
+            if sparse.is_empty() { 0 } else { sparse.len() * (10 * scope.blocks().len() + 3 * scope.len()) };
+        self.budget.spend(scope.blocks().len() * ranking.terms.len() + gathering);
+        ranking.blocks = self.promising(&ranking, scope)?;
         for (resource, ask, headroom) in sparse {
             let mut column = vec![Lanes::default(); ranking.blocks.len()];
             for (lanes, block) in column.iter_mut().zip(&ranking.blocks) {
@@ -183,6 +194,7 @@ impl Ranking {
     }
 
     pub fn next(&mut self, placer: &Placer<'_>) -> Option<Slot> {
+        placer.budget.spend(10);
         if let Some(index) = self.spent.take().filter(|index| self.blocks[*index as usize].members != 0) {
             self.rescan(placer, index as usize..index as usize + 1);
             self.order.push(Reverse((self.blocks[index as usize].best, index)));
@@ -198,6 +210,20 @@ impl Ranking {
         Some(slot)
     }
 
+    /// The next node that is still among `nodes`, which may only shrink. Those passed over count as given.
+    pub fn next_among(&mut self, placer: &Placer<'_>, nodes: &NodeSet) -> Option<Slot> {
+        loop {
+            let slot = self.next(placer)?;
+            if nodes.contains(slot) {
+                return Some(slot);
+            }
+            let block = &mut self.blocks[self.spent? as usize];
+            let kept = block.members & nodes.word(block.number);
+            self.given += (block.members ^ kept).count_ones();
+            block.members = kept;
+        }
+    }
+
     fn open_tier(&mut self, placer: &Placer<'_>) -> Option<()> {
         let (shortlist, scanned) = self.later.as_mut()?;
         let mut scanned = scanned.iter();
@@ -205,14 +231,16 @@ impl Ranking {
             members,
             ..*scanned.find(|block| block.number == number).expect("a tier has only nodes that fit")
         };
+        let weighed = shortlist.weighed();
         self.blocks = shortlist.next_tier(placer.lookahead.as_deref()?, self.given)?.into_iter().map(block).collect();
+        placer.budget.spend(20 + 15 * (shortlist.weighed() - weighed) + self.blocks.len() * (2 + self.terms.len()));
         self.rescan(placer, 0..self.blocks.len());
         self.sort();
         Some(())
     }
 
-    /// How many nodes are still to come.
-    pub fn remaining(&self) -> u32 {
-        self.fitting - self.given
+    /// How many nodes fitted at first.
+    pub fn fitting(&self) -> u32 {
+        self.fitting
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Board, Fleet, Placer, Recent, Room, Slot, lookahead::Lookahead};
+use super::{Board, Budget, Fleet, Placer, Recent, Room, Slot, lookahead::Lookahead};
 use crate::{Node, ResourceOrder};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,7 +51,7 @@ impl World {
         };
         // Only here is it sure that no ranking still reads a column.
         board.shed_columns();
-        Placer { fleet: &mut self.fleet, board, order: &self.order, lookahead }
+        Placer { fleet: &mut self.fleet, board, order: &self.order, lookahead, budget: Budget::unlimited() }
     }
 
     /// Adds or replaces a node, closed for now. `Fleet::rank_nodes` must follow.

@@ -108,9 +108,9 @@ proptest! {
 
 #[test]
 fn a_search_that_fails_is_followed_by_the_next() {
-    let mut rig = Rig::new("a memory=10000");
-    // Too many shapes to search in line.
-    let shapes: Vec<_> = (1..=2001).map(|bytes| format!("memory={bytes}")).collect();
+    let mut rig = Rig::new("a memory=2003001; b memory=2003001");
+    // Just enough in sum, and too many shapes to search in line.
+    let shapes: Vec<_> = (1..=2001).map(|bytes| format!("memory={}", 2 * bytes)).collect();
     let id = rig.scheduler.create_group(group("g", &shapes.join(";")).into(), Origin::default()).unwrap().id;
     let failed = rig.scheduler.take_searches().pop().unwrap();
     rig.scheduler.finish_search(failed.give_up());

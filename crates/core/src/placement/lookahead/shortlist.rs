@@ -73,6 +73,11 @@ impl Placer<'_> {
 }
 
 impl Shortlist {
+    /// How many states have been weighed.
+    pub fn weighed(&self) -> usize {
+        self.weighed
+    }
+
     /// The number and members of each block of the next tier, in order, once `given` nodes have been given.
     pub fn next_tier(&mut self, lookahead: &Lookahead, given: u32) -> Option<Vec<(u32, u64)>> {
         let (states, prices) = (&lookahead.states, lookahead.prices.as_ref()?);
