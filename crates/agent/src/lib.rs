@@ -1,8 +1,9 @@
 //! What stook runs on a node.
 //!
 //! A source of node reports, [`Machine`] or [`follow_file`], feeds [`report`], which keeps the server told. [`job`]
-//! runs a command under a lease. Nothing here knows how groups are placed.
+//! runs a command under a lease, in the [`environment`] of that. Nothing here knows how groups are placed.
 
+mod environment;
 mod file;
 mod heartbeat;
 pub mod job;
@@ -10,6 +11,7 @@ mod machine;
 mod outbox;
 mod refusals;
 
+pub use environment::environment;
 pub use file::follow_file;
 pub use heartbeat::report;
 pub use machine::{DetectionError, Machine, host_name};

@@ -9,22 +9,33 @@ use stook_api::{
 use tokio::{
     sync::watch,
     task::JoinHandle,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use tonic::Code;
 
-use crate::{Client, Result, duration, unique_id};
+use crate::{Client, ErrorReason, Result, duration, unique_id};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const INTERVAL_AFTER_FAILURE: Duration = Duration::from_millis(500);
+const INTERVAL_WHILE_SILENT: Duration = Duration::from_millis(200);
 
 impl Client {
     /// Takes a lease that the caller must renew. An empty request id is filled in.
+    ///
+    /// Every node is silent for a moment after a server starts, so that gets the patience that a server does.
     pub async fn acquire_lease(&self, mut request: v1::AcquireLeaseRequest) -> Result<Lease> {
         if request.request_id.is_empty() {
             request.request_id = unique_id();
         }
-        self.unary(method::ACQUIRE_LEASE, &request).await
+        let give_up = Instant::now() + self.servers.options.patience;
+        loop {
+            match self.unary(method::ACQUIRE_LEASE, &request).await {
+                Err(error) if error.reason() == ErrorReason::NodeSilent && Instant::now() < give_up => {
+                    sleep(INTERVAL_WHILE_SILENT).await;
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// Extends the lease. The answer is held for up to `wait`, unless the lease is revoked or ends.
@@ -101,15 +112,16 @@ impl Drop for HeldLease {
 /// Returns, closing `state`, when the lease has ended.
 async fn renew(client: Client, id: String, ttl: Duration, state: watch::Sender<LeaseState>) {
     let interval = (ttl / 4).max(SHORTEST_INTERVAL);
-    let mut failing = false;
+    let (mut failing, mut renewed, mut shut_out_since) = (false, Instant::now(), None);
     loop {
         let began = Instant::now();
         let answer = client.renew_lease(&id, ttl / 4).await;
+        let now = Instant::now();
         let pause = match &answer {
             Ok(Lease { revocation: None, .. }) => SHORTEST_INTERVAL,
             // The server no longer holds the answer, but the lease must last until the work has stopped.
             Ok(Lease { revocation: Some(revocation), .. }) => {
-                let deadline = Instant::now() + duration(revocation.grace);
+                let deadline = now + duration(revocation.grace);
                 state.send_replace(LeaseState::Revoked { message: revocation.message.clone(), deadline });
                 interval
             }
@@ -118,10 +130,25 @@ async fn renew(client: Client, id: String, ttl: Duration, state: watch::Sender<L
                 if !failing {
                     tracing::warn!("cannot renew the lease, and will keep trying: {error}");
                 }
-                INTERVAL_AFTER_FAILURE.min(interval)
+                // A server that answers will let the lease expire and give its room away, so the work must be gone by
+                // then. There is time to wait a little for a new token in the token file.
+                if matches!(error.code(), Code::Unauthenticated | Code::PermissionDenied)
+                    && now >= *shut_out_since.get_or_insert(now) + ttl / 4
+                    && *state.borrow() == LeaseState::Held
+                {
+                    let deadline = (renewed + ttl - ttl / 10).max(now + ttl / 10);
+                    state.send_replace(LeaseState::Revoked {
+                        message: format!("it cannot be renewed: {error}"),
+                        deadline,
+                    });
+                }
+                INTERVAL_AFTER_FAILURE.min(interval / 4)
             }
         };
         failing = answer.is_err();
+        if !failing {
+            (renewed, shut_out_since) = (began, None);
+        }
         sleep_until(began + pause).await;
     }
 }

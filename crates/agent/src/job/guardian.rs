@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{self, PipeReader, Read},
+    io::{self, Read},
     process::Command,
     sync::mpsc::{self, RecvTimeoutError, Sender},
     thread,
@@ -14,45 +14,15 @@ use rustix::{
     process::{Pid, Signal, WaitOptions, kill_process, setsid, wait},
 };
 
-use super::os::{self, Caught};
+use super::{
+    orders::{self, Order},
+    os::{self, Caught},
+};
 
 /// How long processes that the command leaves behind have between SIGTERM and SIGKILL.
 const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(3);
 /// A process may fork between being listed and being killed.
 pub(super) const KILL_AGAIN_AFTER: Duration = Duration::from_millis(50);
-
-/// What the holder writes to the guardian's pipe, one byte each.
-pub(super) enum Order {
-    /// Pass this signal to the command itself.
-    Forward(i32),
-    /// SIGTERM to all its processes.
-    Stop,
-    /// SIGKILL to all its processes.
-    Kill,
-}
-
-const STOP: u8 = 254;
-const KILL: u8 = 255;
-
-impl From<Order> for u8 {
-    fn from(order: Order) -> u8 {
-        match order {
-            Order::Forward(signal) => signal as u8,
-            Order::Stop => STOP,
-            Order::Kill => KILL,
-        }
-    }
-}
-
-impl From<u8> for Order {
-    fn from(byte: u8) -> Self {
-        match byte {
-            STOP => Self::Stop,
-            KILL => Self::Kill,
-            signal => Self::Forward(signal.into()),
-        }
-    }
-}
 
 enum Event {
     Order(Order),
@@ -60,16 +30,16 @@ enum Event {
     AllEnded { status: u8 },
 }
 
-/// Runs `program`, obeying orders from the inherited pipe `orders`, and returns its status once all its processes
+/// Runs `program`, obeying orders from the process that started this one, and returns its status once all its processes
 /// have ended. Call it from the main thread: on Linux the command dies with the thread that started it.
-pub fn guard(orders: i32, program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
-    let orders = os::inherit_pipe(orders)?;
+pub fn guard(program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
+    let input = orders::receive_input()?;
     // Caught and never read: the holder decides what the command gets.
     let signals = Caught::install()?;
     os::adopt_orphans()?;
 
     let mut command = Command::new(program);
-    signals.restore_in(command.args(arguments));
+    signals.restore_in(command.args(arguments).stdin(input));
     // The last resort, for when both the holder and the guardian are killed at once.
     os::die_with_this_thread(&mut command);
     let pid = match command.spawn() {
@@ -79,12 +49,14 @@ pub fn guard(orders: i32, program: &OsString, arguments: &[OsString]) -> io::Res
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
         }
     };
+    // It holds the standard input, whose writer must see when the command closes it.
+    drop(command);
     // Out of the command's process group, so that a SIGKILL to the group leaves somebody to clean up.
     setsid()?;
 
     let (sender, events) = mpsc::channel();
     let reaper = sender.clone();
-    thread::spawn(move || read_orders(orders, &sender));
+    thread::spawn(move || read_orders(&sender));
     thread::spawn(move || reap(pid, &reaper));
 
     let (mut command_runs, mut stopping, mut kill_at) = (true, false, None::<Instant>);
@@ -113,10 +85,10 @@ pub fn guard(orders: i32, program: &OsString, arguments: &[OsString]) -> io::Res
     }
 }
 
-/// The pipe ends when the holder dies, however it dies.
-fn read_orders(mut orders: PipeReader, events: &Sender<Event>) {
+/// The line ends when the holder dies, however it dies.
+fn read_orders(events: &Sender<Event>) {
     let mut byte = [0];
-    while orders.read_exact(&mut byte).is_ok() {
+    while io::stdin().read_exact(&mut byte).is_ok() {
         let _ = events.send(Event::Order(byte[0].into()));
     }
     let _ = events.send(Event::Order(Order::Kill));

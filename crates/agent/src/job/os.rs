@@ -2,13 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::{
-    collections::HashMap,
-    io::{self, PipeReader},
-    os::{fd::FromRawFd, unix::process::CommandExt},
-    process::Command,
-    thread,
-};
+use std::{collections::HashMap, io, os::unix::process::CommandExt, process::Command, thread};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use rustix::process::{self, Pid, Signal};
@@ -82,17 +76,6 @@ fn is_ignored(signal: i32) -> bool {
 /// As a shell reports it.
 pub(super) fn status_of_signal(signal: i32) -> u8 {
     128 + signal as u8
-}
-
-/// Takes over a descriptor that the parent left open, and keeps it from any child.
-pub(super) fn inherit_pipe(descriptor: i32) -> io::Result<PipeReader> {
-    // SAFETY: `fcntl` fails unless the descriptor is open, and the parent opened it for this call alone.
-    unsafe {
-        match libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(PipeReader::from_raw_fd(descriptor)),
-        }
-    }
 }
 
 /// Makes descendants whose parents die into children of this process, so that a daemon cannot slip away.

@@ -20,8 +20,9 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The command gets CUDA_VISIBLE_DEVICES, and in a group also STOOK_RANK, STOOK_WORLD_SIZE,
-STOOK_MASTER_ADDR and STOOK_GROUP_ID. `stook exec` exits with the command's status.
+The command gets CUDA_VISIBLE_DEVICES, STOOK_GPU_UUIDS and STOOK_LEASE_ID, and in a group also
+STOOK_RANK, STOOK_WORLD_SIZE, STOOK_MASTER_ADDR and STOOK_GROUP_ID. `stook exec` exits with the
+command's status, but with 75 in place of 0 if the lease was taken back.
 
 Examples:
   stook exec --group train -- python train.py
@@ -31,7 +32,7 @@ pub struct Args {
     /// The group to run in, by name or id [default: the node's unreserved room]
     #[arg(long, short, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// The group's namespace
+    /// The group's namespace, or without a group the one whose quota the lease counts against
     #[arg(long, short, env = "STOOK_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
     /// The bundle's index [default: a free bundle on this node]
@@ -49,9 +50,9 @@ pub struct Args {
     /// First wait up to this long for the group to be placed
     #[arg(long, value_name = "DURATION", value_parser = flags::duration, requires = "group")]
     wait: Option<Duration>,
-    /// Marks the process that watches over the command, and names the pipe on which it gets orders.
-    #[arg(long, hide = true, value_name = "DESCRIPTOR")]
-    guard: Option<i32>,
+    /// Marks the process that watches over the command.
+    #[arg(long, hide = true)]
+    guard: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -59,25 +60,27 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Outcome {
     tracing_subscriber::fmt().log_internal_errors(false).event_format(Note).with_writer(std::io::stderr).init();
-    if let (Some(orders), [program, arguments @ ..]) = (args.guard, &args.command[..]) {
-        return Ok(job::guard(orders, program, arguments)?.into());
+    if let (true, [program, arguments @ ..]) = (args.guard, &args.command[..]) {
+        return Ok(job::guard(program, arguments)?.into());
     }
 
     let mut request = lease_request(&args)?;
     let this_program = std::env::current_exe().context("cannot find the stook binary")?;
     global.connection.run(async |client| {
+        let give_up = args.wait.and_then(|wait| tokio::time::Instant::now().checked_add(wait));
         if let (Some(group), Some(timeout)) = (&mut request.group, args.wait)
             && !await_placement(&client, group, timeout).await?
         {
             return Ok(exit::placed_or_not(false));
         }
-        let guardian = |orders: i32| {
-            let mut command = Command::new(this_program);
-            command.args(["exec", "--guard", &orders.to_string(), "--"]).args(&args.command);
-            command
-        };
-        match job::run(&client, request, guardian).await {
+        let mut guardian = Command::new(this_program);
+        guardian.args(["exec", "--guard", "--"]).args(&args.command);
+        match job::run(&client, request, give_up, guardian).await {
             Ok(status) => Ok(status.into()),
+            Err(error @ job::Error::NoMaster) => {
+                tracing::error!("{error}");
+                Ok(exit::placed_or_not(false))
+            }
             Err(job::Error::Lease(error)) if error.reason() == ErrorReason::NoSuchNode && args.node.is_none() => {
                 bail!("{error}; start `stook agent` on this machine, or give its node's name with --node")
             }

@@ -74,8 +74,11 @@ fn report(node: &v1::Node) -> v1::NodeReport {
         let [used, inside] = [&usage.used, &usage.used_in_groups].map(|text| render::total(&usage.resource, text).0);
         (usage.resource != "GPU" && used > inside).then(|| (usage.resource.clone(), Total(used - inside).to_string()))
     };
-    let healthy = node.gpus.iter().filter(|gpu| gpu.health() == v1::GpuHealth::Healthy);
-    let is_taken = |gpu: &v1::Gpu| !render::is_positive(&gpu.reserved) && (gpu.busy || render::is_positive(&gpu.used));
+    let is_suspect = |gpu: &v1::Gpu| gpu.health() == v1::GpuHealth::Suspect;
+    let working = node.gpus.iter().filter(|gpu| gpu.health() == v1::GpuHealth::Healthy || is_suspect(gpu));
+    let is_taken = |gpu: &v1::Gpu| {
+        !render::is_positive(&gpu.reserved) && (gpu.busy || is_suspect(gpu) || render::is_positive(&gpu.used))
+    };
     let present = || node.usage.iter().filter(|usage| render::is_positive(&usage.total));
     v1::NodeReport {
         name: node.name.clone(),
@@ -84,7 +87,7 @@ fn report(node: &v1::Node) -> v1::NodeReport {
         resources: present().map(|usage| (usage.resource.clone(), usage.total.clone())).collect(),
         labels: node.labels.clone().into_iter().filter(|(key, _)| *key != stook_core::NODE_LABEL).collect(),
         used: present().filter_map(outside).collect(),
-        busy_gpus: healthy.positions(is_taken).map(|position| position as u32).collect(),
+        busy_gpus: working.positions(is_taken).map(|position| position as u32).collect(),
         gpus: Vec::new(),
     }
 }

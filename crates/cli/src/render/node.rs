@@ -64,7 +64,7 @@ pub fn details(node: &v1::Node) -> String {
         let health = word(gpu.health().as_str_name(), "GPU_HEALTH_") + &when(gpu.busy, ",BUSY");
         let [used, reserved, free, stranded] =
             [&gpu.used, &gpu.reserved, &gpu.free, &gpu.stranded].map(|text| figure("GPU", text));
-        [number.to_string(), health, used, reserved, free, stranded, gpu.uuid.clone()]
+        [number.to_string(), health, used, reserved, free, stranded, gpu.uuid.clone(), gpu.problem.clone()]
     });
     let alike = |a: &v1::HeldBundle, b: &v1::HeldBundle| {
         (&a.group, &a.resources, a.in_use) == (&b.group, &b.resources, b.in_use)
@@ -81,7 +81,7 @@ pub fn details(node: &v1::Node) -> String {
     paragraphs([
         facts,
         table(["RESOURCE", "TOTAL", "USED", "RESERVED", "FREE", "STRANDED"], usage),
-        table(["GPU", "HEALTH", "USED", "RESERVED", "FREE", "STRANDED", "UUID"], gpus),
+        table(["GPU", "HEALTH", "USED", "RESERVED", "FREE", "STRANDED", "UUID", "PROBLEM"], gpus),
         table(["GROUP", "BUNDLES", "GPUS", "IN USE", "EACH"], bundles),
     ])
 }

@@ -1,15 +1,24 @@
 // Stands in for libnvidia-ml.so.1. Each call reads the file `gpus` in the working folder, which has a line
-// `UUID STATE` for each device. The UUID `driver` makes the whole library fail.
+// `UUID STATE` for each device. The UUID `driver` makes the whole library fail, or with the state `hangs` not return.
+// Define PROCESSES as the name of an older version of the call that lists them.
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, MISMATCH = 18 };
-enum { RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT = 1 };
+#ifndef PROCESSES
+#define PROCESSES nvmlDeviceGetComputeRunningProcesses_v3
+#endif
+
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, GPU_IS_LOST = 15 };
+enum { MISMATCH = 18, ARGUMENT_VERSION_MISMATCH = 25, UNKNOWN = 999 };
+enum { RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT = 1, FABRIC_IN_PROGRESS = 2, FABRIC_COMPLETED = 3 };
+enum { MPS_SERVER_PID = 70, OTHER_PID = 71 };
 
 typedef struct { char uuid[64], state[16]; } Device;
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
 typedef struct { unsigned id, scope; long long time, latency; unsigned type, status; unsigned long long value; } Field;
+typedef struct { unsigned version; unsigned char cluster[16]; unsigned status, clique; unsigned char state; unsigned health; } Fabric;
 
 static Device devices[16];
 
@@ -24,7 +33,7 @@ static unsigned load(void) {
 static int is(const Device *device, const char *state) { return strcmp(device->state, state) == 0; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
-    *count = load();
+    while ((*count = load()) > 0 && is(devices, "hangs")) usleep(50000);
     return *count > 0 && strcmp(devices[0].uuid, "driver") == 0 ? MISMATCH : SUCCESS;
 }
 
@@ -37,7 +46,7 @@ int nvmlShutdown(void) { return SUCCESS; }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
     *device = &devices[index];
-    return is(*device, "lost") ? GPU_IS_LOST : SUCCESS;
+    return is(*device, "lost") ? GPU_IS_LOST : is(*device, "unknown") ? UNKNOWN : SUCCESS;
 }
 
 int nvmlDeviceGetUUID(Device *device, char *text, unsigned size) {
@@ -46,7 +55,7 @@ int nvmlDeviceGetUUID(Device *device, char *text, unsigned size) {
 }
 
 int nvmlDeviceGetName(Device *device, char *text, unsigned size) {
-    snprintf(text, size, "NVIDIA A100-SXM4-80GB");
+    snprintf(text, size, is(device, "garbled") ? "NVIDIA\xf8 A100\xff" : "NVIDIA A100-SXM4-80GB");
     return SUCCESS;
 }
 
@@ -57,14 +66,40 @@ int nvmlDeviceGetMemoryInfo_v2(Device *device, Memory *memory) {
 
 int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) { return NOT_SUPPORTED; }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *count, void *processes) {
-    *count = is(device, "busy");
+// An entry begins with its pid in every version.
+int PROCESSES(Device *device, unsigned *count, unsigned *first_pid) {
+    unsigned room = *count, is_server = is(device, "mps-idle") || is(device, "mps-busy");
+    *count = is(device, "busy") || is_server;
+    if (*count > room) return INSUFFICIENT_SIZE;
+    if (*count > 0) *first_pid = is_server ? MPS_SERVER_PID : OTHER_PID;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device *device, unsigned *count, void *processes) {
+    *count = is(device, "mps-busy");
     return *count > 0 ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+int nvmlSystemGetProcessName(unsigned pid, char *text, unsigned size) {
+    snprintf(text, size, pid == MPS_SERVER_PID ? "/usr/bin/nvidia-cuda-mps-server" : "python");
+    return SUCCESS;
 }
 
 int nvmlDeviceGetFieldValues(Device *device, int count, Field *field) {
     field->status = field->id == RECOVERY_ACTION_FIELD ? SUCCESS : INVALID_ARGUMENT;
     field->type = UNSIGNED_INT;
-    field->value = is(device, "needs-reset");
+    field->value = is(device, "needs-reset") ? 1 : is(device, "needs-drain") ? 4 : 0;
+    return SUCCESS;
+}
+
+// As in a driver that knows only the second version of the struct.
+int nvmlDeviceGetGpuFabricInfoV(Device *device, Fabric *fabric) {
+    if (fabric->version != (sizeof(Fabric) | 2 << 24)) return ARGUMENT_VERSION_MISMATCH;
+    if (strncmp(device->state, "fabric", 6) != 0) return NOT_SUPPORTED;
+    memset(fabric->cluster, 0xab, sizeof fabric->cluster);
+    fabric->clique = 7;
+    fabric->state = is(device, "fabric-waits") ? FABRIC_IN_PROGRESS : FABRIC_COMPLETED;
+    fabric->status = is(device, "fabric-failed") ? TIMEOUT : SUCCESS;
+    fabric->health = is(device, "fabric-no-route") ? 0x9a : 0xaa;
     return SUCCESS;
 }

@@ -107,6 +107,8 @@ pub struct LeaseView {
     pub gpu_ids: Vec<Name>,
     /// Each device's `ordinal`. Empty unless all have one.
     pub gpu_ordinals: Vec<u32>,
+    /// The node's devices, failed ones too.
+    pub node_gpu_count: u32,
     /// The number of bundles in the group, and the address of bundle 0. Zero and empty outside a group.
     pub world_size: u32,
     pub master_address: Name,

@@ -175,6 +175,7 @@ impl Scheduler {
                 .map(|device| node.gpus.get(device)?.ordinal)
                 .collect::<Option<_>>()
                 .unwrap_or_default(),
+            node_gpu_count: node.gpus.len() as u32,
             world_size: group.map_or(0, |group| group.spec.bundles.len()),
             master_address: master.map_or_else(Name::new, |host| {
                 if host.address.is_empty() { &host.name } else { &host.address }.clone()

@@ -148,6 +148,7 @@ pub fn lease(view: &LeaseView, now: Time) -> v1::Lease {
         resources: amounts(lease.resources.iter()),
         gpus: devices(lease.gpus),
         gpu_ids: names(&view.gpu_ids),
+        node_gpu_count: view.node_gpu_count,
         gpu_ordinals: view.gpu_ordinals.clone(),
         namespace: text(&lease.namespace),
         owner: text(&lease.owner),
