@@ -76,7 +76,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} GPUs are unhealthy or missing"
+          summary: "{{ $value }} GPUs are suspect, unhealthy or missing"
           description: "On the dashboard, show the nodes in the state `failed GPU`."
 
       - alert: StookGroupNeverFits

@@ -138,6 +138,15 @@ impl Connection {
         self.start(async |client| client.request_resources(bundles).await)
     }
 
+    fn list_leases(&self, request: &str) -> PyResult<Call> {
+        let request = parse(request)?;
+        self.start(async |client| client.list_leases(request).await)
+    }
+
+    fn revoke_lease(&self, id: String) -> PyResult<Call> {
+        self.start(async move |client| client.revoke_lease(&id).await)
+    }
+
     /// The handle works once the call has succeeded.
     fn lease(&self, request: &str) -> PyResult<(Call, LeaseHandle)> {
         let request = parse(request)?;

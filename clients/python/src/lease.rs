@@ -1,6 +1,6 @@
 //! A lease that is being renewed.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use pyo3::prelude::*;
 use stook_client::{HeldLease, LeaseState};
@@ -31,6 +31,13 @@ impl LeaseHandle {
             }
             LeaseState::Ended => Some(("the lease has ended".into(), 0.0)),
         })
+    }
+
+    /// The variables that `stook exec` would set. For a lease with GPUs it asks the driver.
+    fn environment(&self, python: Python<'_>) -> PyResult<BTreeMap<&'static str, String>> {
+        let lease = self.0.get()?.0.get().map(HeldLease::lease);
+        let variables = python.detach(|| lease.map(stook_agent::environment).unwrap_or_default());
+        Ok(variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
     }
 
     /// Answers once the lease is no longer held, or the time is up.

@@ -166,6 +166,24 @@ def test_a_lease_shows_as_use_and_hears_of_its_revocation(cluster):
     assert not cluster.json("node", "get", "gpu-0").get("lease_count")
 
 
+def test_leases_are_listed_and_revoked(cluster):
+    group = stook.placement_group([{"GPU": 1}], bundle_label_selector=[{"rack": "r0"}])
+    with group.lease() as inside, stook.lease({"CPU": 2}) as outside:
+        assert [lease.id for lease in stook.list_leases(mine=True)] == [inside.id, outside.id]
+        (listed,) = stook.list_leases(group=group)
+        assert (listed.group_id, listed.rank, listed.gpus, listed.revocation) == (group.id, 0, inside.gpus, None)
+        assert listed.owner == group.owner
+        assert stook.list_leases(node="gpu-1") == []
+        assert (outside.env["CUDA_VISIBLE_DEVICES"], outside.env["STOOK_LEASE_ID"]) == ("", outside.id)
+
+        assert stook.revoke_lease(outside.id).revocation.seconds_left == 30
+        assert "asked for that" in outside.wait_revoked(30).message
+        assert inside.revocation is None
+    with pytest.raises(stook.StookError) as raised:
+        stook.revoke_lease(outside)
+    assert raised.value.reason == "NO_SUCH_LEASE"
+
+
 def test_an_absent_server_is_a_connection_error(bare):
     with pytest.raises(ConnectionError, match=bare.address):
         stook.init()

@@ -49,7 +49,26 @@ impl Client {
         self.unary(method::RELEASE_LEASE, &v1::ReleaseLeaseRequest { id: id.into() }).await.map(drop)
     }
 
-    /// Takes a lease and renews it in the background, through outages of any length.
+    /// Tells the holder to stop. The room is free once it has, or the lease has expired.
+    pub async fn revoke_lease(&self, id: &str) -> Result<Lease> {
+        self.unary(method::REVOKE_LEASE, &v1::RevokeLeaseRequest { id: id.into() }).await
+    }
+
+    /// Every page, oldest first.
+    pub async fn list_leases(&self, mut request: v1::ListLeasesRequest) -> Result<Vec<Lease>> {
+        let mut leases = Vec::new();
+        loop {
+            let page = self.unary(method::LIST_LEASES, &request).await?;
+            leases.extend(page.leases);
+            if page.next_page_token.is_empty() {
+                return Ok(leases);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// Takes a lease and renews it in the background, through outages of any length. It counts as revoked once a server
+    /// keeps refusing the client's token.
     pub async fn hold_lease(&self, request: v1::AcquireLeaseRequest) -> Result<HeldLease> {
         let lease = self.acquire_lease(request).await?;
         let (sender, state) = watch::channel(LeaseState::Held);

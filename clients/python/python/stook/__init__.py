@@ -11,7 +11,7 @@ from stook import _lease, _operations, _session, aio, exceptions, util
 from stook._answers import GroupStatus, Placement, Plan
 from stook._get import get
 from stook._group import PlacementGroup
-from stook._lease import Lease, Revocation
+from stook._lease import Lease, LeaseStatus, Revocation
 from stook._session import is_initialized, shutdown
 from stook._spec import GroupSpec, Rules
 from stook._steps import blocking as _blocking
@@ -32,6 +32,8 @@ remove_placement_groups = _blocking(_operations.remove_placement_groups)
 plan = _blocking(_operations.plan)
 request_resources = _blocking(_operations.request_resources)
 lease = _blocking(_lease.lease)
+list_leases = _blocking(_lease.list_leases)
+revoke_lease = _blocking(_lease.revoke_lease)
 
 __all__ = [
     "AccessDenied",
@@ -40,6 +42,7 @@ __all__ = [
     "GroupStatus",
     "InvalidRequest",
     "Lease",
+    "LeaseStatus",
     "NotPlaced",
     "Placement",
     "PlacementGroup",
@@ -56,6 +59,7 @@ __all__ = [
     "init",
     "is_initialized",
     "lease",
+    "list_leases",
     "placement_group",
     "placement_group_table",
     "placement_groups",
@@ -63,6 +67,7 @@ __all__ = [
     "remove_placement_group",
     "remove_placement_groups",
     "request_resources",
+    "revoke_lease",
     "shutdown",
     "util",
 ]

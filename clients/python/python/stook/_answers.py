@@ -84,7 +84,7 @@ def bundle_specs(bundles: list[Json]) -> list[dict[str, float]]:
 def table_row(group: Json) -> dict[str, Any]:
     specs, now = bundle_specs(group["spec"]["bundles"]), status(group)
     nodes = [bundle.node or "" for bundle in now.bundles] or [""] * len(specs)
-    waited = _time(group.get("placed_at") or group["created_at"]) - _time(group["created_at"])
+    waited = time(group.get("placed_at") or group["created_at"]) - time(group["created_at"])
     return {
         "placement_group_id": group["id"],
         "name": group.get("name", ""),
@@ -103,6 +103,6 @@ def table_row(group: Json) -> dict[str, Any]:
     }
 
 
-def _time(stamp: str) -> datetime:
+def time(stamp: str) -> datetime:
     # The server's clock counts microseconds, so the fraction has the 0, 3 or 6 digits that Python 3.10 can read.
     return datetime.fromisoformat(stamp.replace("Z", "+00:00"))

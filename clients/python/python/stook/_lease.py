@@ -4,6 +4,8 @@ import json
 import os
 import socket
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stook import _answers, _session, _spec
@@ -24,6 +26,43 @@ class Revocation:
     """The work must have ended in this time."""
 
 
+@dataclass(frozen=True)
+class LeaseStatus:
+    """Anybody's lease at one moment."""
+
+    id: str
+    owner: str
+    """Empty if unknown."""
+    namespace: str
+    node: str
+    resources: dict[str, float]
+    gpus: list[int]
+    group_id: str | None
+    rank: int | None
+    started_at: datetime | None
+    revocation: Revocation | None
+
+
+def _rank(lease: Json) -> int | None:
+    return int(lease["bundle"].get("index", 0)) if "bundle" in lease else None
+
+
+def _status(lease: Json) -> LeaseStatus:
+    revoked = lease.get("revocation")
+    return LeaseStatus(
+        id=lease["id"],
+        owner=lease.get("owner", ""),
+        namespace=lease["namespace"],
+        node=lease["node"],
+        resources=_answers.amounts(lease["resources"]),
+        gpus=lease.get("gpus", []),
+        group_id=lease.get("bundle", {}).get("group_id"),
+        rank=_rank(lease),
+        started_at=_answers.time(lease["started_at"]) if "started_at" in lease else None,
+        revocation=Revocation(revoked["message"], float(revoked["grace"].removesuffix("s"))) if revoked else None,
+    )
+
+
 class Lease:
     """Renewed in the background until it is released or this process ends.
 
@@ -36,17 +75,12 @@ class Lease:
         self.node: str = granted["node"]
         self.resources = _answers.amounts(granted["resources"])
         self.gpus: list[int] = granted.get("gpus", [])
-        self.rank: int | None = None
-        self.env = {"CUDA_VISIBLE_DEVICES": ",".join(granted.get("gpu_ids", []))}
-        """The variables that `stook exec` would set."""
-        if bundle := granted.get("bundle"):
-            self.rank = bundle.get("index", 0)
-            self.env |= {
-                "STOOK_RANK": str(self.rank),
-                "STOOK_WORLD_SIZE": str(bundle["world_size"]),
-                "STOOK_MASTER_ADDR": bundle.get("master_address", ""),
-                "STOOK_GROUP_ID": bundle["group_id"],
-            }
+        self.rank = _rank(granted)
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        """The variables that `stook exec` would set. For a lease with GPUs, the first reading asks their driver."""
+        return self._handle.environment()
 
     @property
     def revocation(self) -> Revocation | None:
@@ -114,3 +148,27 @@ def release(lease: Lease) -> Steps[None]:
     """Gives the lease's room back."""
     lease._session.leases.discard(lease._handle)
     yield from ask(lease._handle.release())
+
+
+def list_leases(
+    *,
+    namespace: str | None = None,
+    node: str | None = None,
+    group: "PlacementGroup | None" = None,
+    mine: bool = False,
+) -> Steps[list[LeaseStatus]]:
+    """The leases that match, oldest first. By default, all that the caller may see."""
+    request = {
+        "namespace": "" if namespace is None else _spec.text("namespace", namespace),
+        "node": "" if node is None else _spec.text("node", node),
+        "group": None if group is None else {"id": group.id},
+        "mine": bool(mine),
+    }
+    leases = yield from ask(_session.current().connection.list_leases(json.dumps(request)))
+    return [_status(lease) for lease in leases]
+
+
+def revoke_lease(lease: Lease | LeaseStatus | str) -> Steps[LeaseStatus]:
+    """Tells the holder of a lease, or of the one with this id, to stop. Only its owner and admins may."""
+    lease_id = lease.id if isinstance(lease, Lease | LeaseStatus) else _spec.text("the lease", lease)
+    return _status((yield from ask(_session.current().connection.revoke_lease(lease_id))))

@@ -11,6 +11,7 @@ mod exec;
 mod export;
 mod group;
 mod import;
+mod lease;
 mod namespace;
 mod node;
 mod plan;
@@ -73,6 +74,9 @@ enum Command {
     Group(group::Command),
     /// Run a command on this machine under a lease
     Exec(exec::Args),
+    /// List and revoke leases
+    #[command(subcommand)]
+    Lease(lease::Command),
     /// Say whether and where a group would fit, and reserve nothing
     Plan(plan::Args),
     /// Replay a workload in virtual time, without a server
@@ -147,6 +151,7 @@ impl Cli {
             Command::Events(args) => events::run(args, global),
             Command::Demand(args) => demand::run(args, global),
             Command::Exec(args) => exec::run(args, global),
+            Command::Lease(command) => lease::run(command, global),
             Command::Access(args) => access::run(args, global),
             Command::Backup(args) => backup::backup(args, global),
             Command::Restore(args) => backup::restore(args, global),

@@ -17,7 +17,7 @@ pub enum Command {
     /// List the nodes, lost ones too
     #[command(visible_alias = "ls")]
     List,
-    /// Show a node's resources, GPUs and bundles
+    /// Show a node's resources, GPUs, bundles and leases
     Get { name: String },
     /// Keep new bundles off a node
     #[command(after_help = "Examples:

@@ -1,5 +1,6 @@
 //! Nodes.
 
+use itertools::Itertools;
 use stook_api::v1;
 
 use super::*;
@@ -64,7 +65,10 @@ pub fn details(node: &v1::Node) -> String {
         let health = word(gpu.health().as_str_name(), "GPU_HEALTH_") + &when(gpu.busy, ",BUSY");
         let [used, reserved, free, stranded] =
             [&gpu.used, &gpu.reserved, &gpu.free, &gpu.stranded].map(|text| figure("GPU", text));
-        [number.to_string(), health, used, reserved, free, stranded, gpu.uuid.clone(), gpu.problem.clone()]
+        let leases = node.leases.iter().filter(|lease| lease.gpus.contains(&(number as u32)));
+        let holder = |lease: &v1::Lease| if lease.owner.is_empty() { &lease.id } else { &lease.owner }.clone();
+        let holders = first_few(leases.map(holder).unique());
+        [number.to_string(), health, used, reserved, free, stranded, holders, gpu.uuid.clone(), gpu.problem.clone()]
     });
     let alike = |a: &v1::HeldBundle, b: &v1::HeldBundle| {
         (&a.group, &a.resources, a.in_use) == (&b.group, &b.resources, b.in_use)
@@ -81,7 +85,8 @@ pub fn details(node: &v1::Node) -> String {
     paragraphs([
         facts,
         table(["RESOURCE", "TOTAL", "USED", "RESERVED", "FREE", "STRANDED"], usage),
-        table(["GPU", "HEALTH", "USED", "RESERVED", "FREE", "STRANDED", "UUID", "PROBLEM"], gpus),
+        table(["GPU", "HEALTH", "USED", "RESERVED", "FREE", "STRANDED", "LEASED BY", "UUID", "PROBLEM"], gpus),
         table(["GROUP", "BUNDLES", "GPUS", "IN USE", "EACH"], bundles),
+        lease::on_one_node(&node.leases),
     ])
 }

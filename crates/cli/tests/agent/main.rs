@@ -4,6 +4,7 @@ mod cluster_file;
 mod exec;
 #[cfg(target_os = "linux")]
 mod gpus;
+mod leases;
 mod machine;
 #[cfg(target_os = "linux")]
 mod process_tree;

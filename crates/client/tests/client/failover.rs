@@ -43,6 +43,14 @@ impl Scripted {
 
 #[tonic::async_trait]
 impl Leases for Scripted {
+    async fn revoke_lease(&self, _: Request<v1::RevokeLeaseRequest>) -> Result<Response<v1::Lease>, Status> {
+        Err(Status::unimplemented("not scripted"))
+    }
+
+    async fn list_leases(&self, _: Request<v1::ListLeasesRequest>) -> Result<Response<v1::ListLeasesResponse>, Status> {
+        Err(Status::unimplemented("not scripted"))
+    }
+
     async fn acquire_lease(&self, request: Request<v1::AcquireLeaseRequest>) -> Result<Response<v1::Lease>, Status> {
         let token = request.metadata().get("authorization").map_or("", |value| value.to_str().unwrap()).into();
         self.seen.lock().unwrap().push((token, request.into_inner().request_id));

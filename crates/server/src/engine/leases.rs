@@ -1,13 +1,16 @@
 //! Commands on leases, on behalf of a caller. To a user, a lease in another namespace does not exist.
 
-use stook_core::{LeaseId, LeaseRequest, LeaseView, Refusal};
+use stook_core::{LeaseId, LeaseRequest, LeaseView, Refusal, Scheduler};
 use stook_wire::parse::GroupRef;
 
 use super::{
     Engine,
     view::{sees, veiled},
 };
-use crate::{Failure, access::Caller};
+use crate::{
+    Failure,
+    access::{Caller, Need},
+};
 
 impl Engine {
     pub fn acquire_lease(
@@ -28,20 +31,39 @@ impl Engine {
     }
 
     pub fn renew_lease(&mut self, caller: &Caller, id: LeaseId) -> Result<LeaseView, Failure> {
-        self.check_owner(caller, id)?;
+        self.lease(caller, id).ok_or(Refusal::NoSuchLease)?;
         Ok(veiled(caller, self.scheduler.renew_lease(id))?)
     }
 
     pub fn release_lease(&mut self, caller: &Caller, id: LeaseId) -> Result<(), Failure> {
-        self.check_owner(caller, id)?;
-        self.scheduler.release_lease(id);
+        match self.scheduler.lease(id) {
+            Some(view) if view.lease.owner == caller.name() && sees(caller, &view) => self.scheduler.release_lease(id),
+            Some(_) => self.take_back(caller, id, |scheduler| scheduler.release_lease(id))?,
+            None => {}
+        }
         Ok(())
     }
 
-    fn check_owner(&self, caller: &Caller, id: LeaseId) -> Result<(), Refusal> {
-        match self.scheduler.lease(id) {
-            Some(view) if !sees(caller, &view) => Err(Refusal::NoSuchLease),
-            _ => Ok(()),
+    pub fn revoke_lease(&mut self, caller: &Caller, id: LeaseId) -> Result<LeaseView, Failure> {
+        let revoked = self.take_back(caller, id, |scheduler| scheduler.revoke_lease(id))?;
+        Ok(veiled(caller, revoked)?)
+    }
+
+    /// Runs a command that only the lease's owner or an admin may give. The history names the caller for it.
+    fn take_back<T>(
+        &mut self,
+        caller: &Caller,
+        id: LeaseId,
+        command: impl FnOnce(&mut Scheduler) -> T,
+    ) -> Result<T, Failure> {
+        let lease = self.lease(caller, id).ok_or(Refusal::NoSuchLease)?.lease;
+        // A lease from a store that kept no owners is its namespace's.
+        if !lease.owner.is_empty() && lease.owner != caller.name() && caller.meets(Need::Admin).is_err() {
+            return Err(Failure::Denied(format!("only its owner `{}` or an admin may end {id}", lease.owner)));
         }
+        self.collect();
+        let outcome = command(&mut self.scheduler);
+        self.collect_for(&caller.name(), lease.bundle.map(|bundle| bundle.group));
+        Ok(outcome)
     }
 }

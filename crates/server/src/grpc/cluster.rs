@@ -74,8 +74,12 @@ impl Cluster for Api {
     async fn get_node(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Node> {
         let (caller, request) = open(request);
         let node = name(&request.name)?;
-        let (view, bundles) = self.call(move |engine| engine.node(&caller, &node)).await?;
-        respond(bundles.len(), move || v1::Node {
+        let read = move |engine: &mut Engine| {
+            Ok((engine.node(&caller, &node)?, super::leases::page_on(engine, &caller, &node), engine.now()))
+        };
+        let ((view, bundles), leases, now) = self.call(read).await?;
+        respond(bundles.len() + leases.len(), move || v1::Node {
+            leases: leases.iter().map(|lease| show::lease(lease, now)).collect(),
             bundles: bundles.iter().map(show::held_bundle).collect(),
             ..show::node(&view)
         })

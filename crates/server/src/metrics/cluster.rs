@@ -63,7 +63,11 @@ impl Cluster {
         for (name, help, value) in [
             ("silent_nodes", "Nodes that miss heartbeats and are not yet lost", status.silent_count),
             ("drained_nodes", "Nodes that are drained", status.drained_count),
-            ("failed_gpus", "Unhealthy or missing GPUs on nodes that are not lost", failed_gpus.count() as u32),
+            (
+                "failed_gpus",
+                "Suspect, unhealthy or missing GPUs on nodes that are not lost",
+                failed_gpus.count() as u32,
+            ),
             ("leases", "Leases", live().map(|view| view.lease_count).sum()),
             (
                 "losses_suspended",

@@ -52,7 +52,8 @@ async fn knock(client: &Client, path: &str) -> Code {
 async fn every_method_admits_exactly_its_roles() {
     let callers = |method: &str| match method {
         "CreateGroup" | "CreateGroups" | "UpdateGroup" | "RenewGroups" | "RemoveGroup" | "RemoveGroups" => "admin user",
-        "AcquireLease" | "RenewLease" | "ReleaseLease" => "admin user",
+        "AcquireLease" | "RenewLease" | "ReleaseLease" | "RevokeLease" => "admin user",
+        "ListLeases" => "admin viewer user",
         "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" => "admin viewer user",
         "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => "admin viewer user",
         "GetDemand" | "ListRemovableNodes" => "admin viewer",

@@ -200,3 +200,27 @@ async fn an_autoscaler_learns_what_to_add_and_what_can_go() {
     site.autoscaler().request_resources(v1::RequestResourcesRequest { bundles }).await.unwrap();
     assert!(removable().await.unwrap().into_inner().nodes.is_empty());
 }
+
+#[tokio::test]
+async fn leases_are_listed_in_pages_whatever_lies_between_them() {
+    let site = Site::start().await;
+    let _agent = site.agent(vec![node("a", "CPU=9"), node("b", "CPU=2000")]).await;
+    let take = |node: &str| {
+        let request = v1::AcquireLeaseRequest { node: node.into(), resources: amounts("CPU=1"), ..Default::default() };
+        let mut leases = site.leases();
+        async move { leases.acquire_lease(request).await.unwrap().into_inner().id }
+    };
+    let mut expected = vec![take("a").await, take("a").await];
+    futures_util::future::join_all((0..1100).map(|_| take("b"))).await;
+    expected.push(take("a").await);
+
+    let mut request = v1::ListLeasesRequest { node: "a".into(), page_size: 2, ..Default::default() };
+    for (ids, more) in [(&expected[..2], true), (&expected[2..], false)] {
+        let page = site.leases().list_leases(request.clone()).await.unwrap().into_inner();
+        assert!(page.leases.iter().map(|lease| &lease.id).eq(ids));
+        assert_eq!(!page.next_page_token.is_empty(), more);
+        request.page_token = page.next_page_token;
+    }
+    let node = site.cluster().get_node(v1::NodeRequest { name: "b".into() }).await.unwrap().into_inner();
+    assert_eq!((node.leases.len(), node.lease_count), (1000, 1100));
+}

@@ -95,12 +95,23 @@ pub fn format_1() -> Batch {
     Batch { revision: 15, changes: records.into_iter().map(Change::Put).collect(), history, clock: None }
 }
 
-/// Format 1's values, and a group with an owner and labels. Like `format_1`, it must match its files.
+/// Format 1's values, and one of each that format 2 adds. Like `format_1`, it must match its files.
 pub fn format_2() -> Batch {
     let mut batch = format_1();
     let labels = Labels::parse([("sweep", "lr"), ("draft", "")]).unwrap();
     let spec = Arc::new(GroupSpec { labels, ..GroupSpec::new(bundles(1)) });
     batch.changes.push(put(Group { spec, owner: "ci".into(), ..group(19, 1) }));
+    let revocation = Some(Revocation { cause: RevocationCause::Requested, deadline: Time(8) });
+    let (id, owner, started_at) = (LeaseId(9), "ci".into(), Some(Time(7)));
+    let lease = Arc::new(Lease { id, owner, started_at, revocation, ..leases().next().unwrap() });
+    let gpu = Gpu { uuid: "GPU-0".into(), health: GpuHealth::Suspect, problem: "it is slow".into(), ordinal: Some(0) };
+    let node = Node { id: NodeId(9), gpus: [gpu].into(), ..nodes().next().unwrap() };
+    batch.changes.extend([Record::Node(node.into()), Record::Lease(lease.clone())].map(Change::Put));
+    for change in [LeaseChange::Granted, LeaseChange::Revoked, LeaseChange::Released, LeaseChange::Expired] {
+        let mut entry = batch.history.last().unwrap().clone();
+        (entry.sequence, entry.event.kind) = (entry.sequence + 1, EventKind::Lease(change, lease.clone()));
+        batch.history.push(entry);
+    }
     batch
 }
 

@@ -10,7 +10,7 @@ use stook_core::{
 
 use super::{amounts, bundle, bundles, devices, group_name, group_summary, strategy, text, time};
 
-/// Without its `bundles`.
+/// Without its `bundles` and `leases`.
 pub fn node(view: &NodeView) -> v1::Node {
     let node = &view.node;
     let state = match (node.loss, view.idle_since) {
@@ -37,6 +37,7 @@ pub fn node(view: &NodeView) -> v1::Node {
         bundle_count: view.bundle_count,
         lease_count: view.lease_count,
         bundles: Vec::new(),
+        leases: Vec::new(),
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use reads::{Demands, Figures, Seen};
 pub(super) use rules::public;
-use stook_core::{Group, GroupId, Name, Scheduler};
+use stook_core::{Group, GroupId, Lease, LeaseId, Name, Scheduler};
 
 use crate::{access::Caller, commit::Weighted};
 
@@ -72,6 +72,12 @@ impl Sealed<Arc<Group>> {
     /// `None` unless it waits.
     pub fn queue_order(&self) -> Option<impl Ord + use<>> {
         self.0.state.is_waiting().then(|| Scheduler::queue_order(&self.0))
+    }
+}
+
+impl Sealed<Arc<Lease>> {
+    pub fn lease_id(&self) -> LeaseId {
+        self.0.id
     }
 }
 

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use stook_core::{
-    Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupRef, GroupSpec, HeldBundle, Lease, Name,
-    NamespaceView, NodeBatch, NodeView, Plan, Refusal, Status, Time, Verdict,
+    Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupRef, GroupSpec, HeldBundle, Lease,
+    LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, Status, Time, Verdict,
 };
 
 use super::{Sealed, rules::public, sees, shown, veiled};
@@ -92,6 +92,15 @@ impl Engine {
     /// Those that the caller sees, by id.
     pub fn leases_on(&self, caller: &Caller, node: &str) -> Vec<Arc<Lease>> {
         veiled(caller, self.scheduler.leases_on(node).cloned().collect())
+    }
+
+    /// By id.
+    pub fn leases(&self, after: Option<LeaseId>) -> impl Iterator<Item = Sealed<Arc<Lease>>> {
+        self.scheduler.leases(after).cloned().map(Sealed)
+    }
+
+    pub fn lease(&self, caller: &Caller, id: LeaseId) -> Option<LeaseView> {
+        shown(caller, self.scheduler.lease(id)?)
     }
 
     /// By name.

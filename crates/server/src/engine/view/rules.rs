@@ -133,7 +133,8 @@ impl Owned for LeaseView {
 
 impl Veil for LeaseView {
     fn veil(&mut self, caller: &Caller) {
-        let Self { lease, ttl: _, gpu_ids: _, gpu_ordinals: _, world_size: _, master_address: _ } = self;
+        let Self { lease, ttl: _, gpu_ids: _, gpu_ordinals: _, node_gpu_count: _, world_size: _, master_address: _ } =
+            self;
         lease.veil(caller);
     }
 }

@@ -59,6 +59,7 @@ struct NodePage<'a> {
 struct Device<'a> {
     uuid: &'a str,
     health: GpuHealth,
+    problem: &'a str,
     busy: bool,
     shares: Option<Shares>,
     groups: Few<&'a GroupName>,
@@ -78,7 +79,15 @@ pub(super) async fn one(visit: Visit) -> Page {
                 let (gpu, groups) = (&view.node.gpus[number], Few::of(groups.unique_by(|group| group.id), 4));
                 let holders = leases.iter().filter(|lease| lease.gpus.contains(number)).map(|lease| &lease.owner);
                 let holders = Few::of(holders.filter(|owner| !owner.is_empty()).unique(), 4);
-                Device { uuid: &gpu.uuid, health: gpu.health, busy: view.gpus[number].busy, shares, groups, holders }
+                Device {
+                    uuid: &gpu.uuid,
+                    health: gpu.health,
+                    problem: &gpu.problem,
+                    busy: view.gpus[number].busy,
+                    shares,
+                    groups,
+                    holders,
+                }
             };
             let devices = Shares::of_devices(&view).enumerate().map(device).collect();
             let pager = visit.search.pager(bundles.len(), BUNDLES_PER_PAGE);

@@ -1,6 +1,6 @@
 //! Cuts a resource into the parts that bars and the map draw. The parts never overlap, and add up to the total.
 
-use stook_core::{GpuHealth, NodeView, ONE, Resource, Total, Usage};
+use stook_core::{NodeView, ONE, Resource, Total, Usage};
 
 /// In the order of drawing. Each is also a class in the style sheet.
 pub const PARTS: [&str; 5] = ["used", "reserved", "stranded", "free", "unavailable"];
@@ -47,7 +47,7 @@ impl Shares {
                 free: usage.free.into(),
                 stranded: usage.stranded.into(),
             };
-            (gpu.health == GpuHealth::Healthy).then(|| Self::of(&usage))
+            (!gpu.health.is_failed()).then(|| Self::of(&usage))
         })
     }
 

@@ -5,8 +5,8 @@ use std::{borrow::Borrow, fmt::Display};
 use itertools::Itertools;
 pub use stook_core::counted;
 use stook_core::{
-    Devices, EventKind, Explanation, GpuHealth, Group, GroupName, GroupState, NodeView, Reason, Resource, Run, Time,
-    Total, Verdict,
+    Devices, EventKind, Explanation, GpuHealth, Group, GroupName, GroupState, LeaseChange, NodeView, Reason, Resource,
+    Run, Time, Total, Verdict,
 };
 use stook_wire::words::{ranges, shapes};
 
@@ -60,6 +60,10 @@ pub fn event_kind(kind: &EventKind) -> Badge {
         EventKind::NodeJoined => Badge("Joined", "busy"),
         EventKind::NodeDrained => Badge("Drained", "plain"),
         EventKind::NodeForgotten => Badge("Forgotten", "plain"),
+        EventKind::Lease(LeaseChange::Granted, _) => Badge("Leased", "busy"),
+        EventKind::Lease(LeaseChange::Revoked, _) => Badge("Revoked", "warn"),
+        EventKind::Lease(LeaseChange::Released, _) => Badge("Released", "plain"),
+        EventKind::Lease(LeaseChange::Expired, _) => Badge("Expired", "warn"),
         _ => Badge("Changed", "plain"),
     }
 }
