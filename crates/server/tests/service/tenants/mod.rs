@@ -13,12 +13,15 @@ use futures_util::future::join_all;
 use itertools::{Itertools, iproduct};
 use stook_api::v1;
 use stook_server::access::{Credential, Credentials, Role};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
 
 use crate::support::*;
 
 const MARKER: &str = "xyzzy";
 /// As long as the marker, and nobody's.
 const DECOY: &str = "plugh";
+const PAUSE: Duration = Duration::from_millis(20);
 const NODES: [&str; 3] = ["a", "b", "c"];
 
 struct Person {
@@ -105,7 +108,16 @@ impl Stage {
             calls.push((name.into(), call.clone()));
         }
         let ask = async |(asked, call): (String, Call)| {
-            let (messages, error) = call.send(client).await;
+            // A refusal for load shows nothing, so it is no answer.
+            let answered = async {
+                loop {
+                    match call.send(client).await {
+                        (_, Some(error)) if error.code() == Code::ResourceExhausted => sleep(PAUSE).await,
+                        answer => return answer,
+                    }
+                }
+            };
+            let (messages, error) = timeout(Duration::from_mins(1), answered).await.expect(&asked);
             let error = error.map(|error| format!("{error:?} {}", String::from_utf8_lossy(error.details())));
             (asked, format!("{} {}", String::from_utf8_lossy(&messages.concat()), error.unwrap_or_default()))
         };
@@ -186,6 +198,7 @@ impl Stage {
                 self.other.client.node(node).await.bundles,
                 all.iter().filter(|held| own(held)).cloned().collect_vec()
             );
+            assert!(self.other.client.node(node).await.leases.iter().all(|lease| lease.namespace == "red"));
             let rows = seen[&format!("node?node={node}")].matches("<tr id=\"pg-").count();
             assert_eq!(rows, all.iter().filter(|held| own(held)).count());
         }
@@ -248,7 +261,7 @@ async fn no_text_of_one_tenant_reaches_another() {
     assert!(!format!("{plan:?}").contains(MARKER) && format!("{plan:?}").contains(&victim.id), "{plan:?}");
     red.create(urgent(on("b", "red/evictor", "GPU=2"))).await.unwrap();
     // Their lease and their hold keep a group waiting, and each has a group over its quota.
-    their_lease(loose("c", "CPU=4 GPU=1")).await;
+    let outside = their_lease(loose("c", "CPU=4 GPU=1")).await;
     theirs(on("c", "", "CPU=8")).await;
     red.create(on("c", "red/behind-a-hold", "CPU=2")).await.unwrap();
     red.create(on("c", "red/behind-a-lease", "GPU=2")).await.unwrap();
@@ -256,10 +269,11 @@ async fn no_text_of_one_tenant_reaches_another() {
     theirs(spec("", "CPU=7", 3)).await;
     stage.check(&["Given notice", "Preempting", "HeldForOthers", "kind: Leased", "OverQuota"]).await;
 
-    // Both are evicted, and then a node is lost.
+    // Both are evicted, a lease is revoked, and then a node is lost.
     red.leases().release_lease(v1::ReleaseLeaseRequest { id: OWN_LEASE.into() }).await.unwrap();
     stage.marked.leases().release_lease(v1::ReleaseLeaseRequest { id: lease.id }).await.unwrap();
     red.placed("red/evictor").await;
+    stage.marked.leases().revoke_lease(v1::RevokeLeaseRequest { id: outside.id }).await.unwrap();
     let drain = v1::DrainNodeRequest { name: "b".into(), deadline: Some(Duration::ZERO.into()) };
     admin.cluster().drain_node(drain).await.unwrap();
     stage.marked.remove(&format!("{MARKER}/{}", victim.name)).await.unwrap();
@@ -268,7 +282,8 @@ async fn no_text_of_one_tenant_reaches_another() {
     // The sweep does find markers, for one who may see them.
     let seen = stage.sweep(&stage.viewer).await;
     let places = ["ListGroups", "WatchGroups", "ListEvents", "WatchEvents", "GetStatus", "GetDemand", "GetNode name=a"];
-    for asked in places.into_iter().chain(["./", "queue", "groups", "history", "node?node=c", "metrics"]) {
+    for asked in places.into_iter().chain(["ListLeases", "./", "queue", "groups", "history", "node?node=c", "metrics"])
+    {
         assert!(seen[asked].contains(MARKER), "{asked}: {}", seen[asked]);
     }
 
