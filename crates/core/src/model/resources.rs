@@ -189,6 +189,11 @@ impl ResourceOrder {
 
     /// `Greater` if `a` has more of the first resource in which the two differ.
     pub fn compare(&self, a: &Resources, b: &Resources) -> Ordering {
+        if self.0.is_empty() {
+            // Lists are kept in the default order. The one that comes to a resource first is the only one to have it.
+            let key = |(resource, amount)| (std::cmp::Reverse(resource), amount);
+            return a.iter().map(key).cmp(b.iter().map(key));
+        }
         let differing =
             a.iter().filter(|(r, amount)| b.get(r) != *amount).chain(b.iter().filter(|(r, _)| a.get(r).0 == 0));
         self.leading(differing.map(|(resource, _)| resource)).map_or(Ordering::Equal, |r| a.get(r).cmp(&b.get(r)))

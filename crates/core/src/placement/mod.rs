@@ -18,6 +18,7 @@ mod placer;
 mod pouring;
 mod question;
 mod ranking;
+mod repack;
 mod room;
 pub mod search;
 mod spread;

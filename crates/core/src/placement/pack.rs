@@ -24,7 +24,7 @@ const MISSES_SEARCHED: usize = 4;
 const SHORTEST_TRY: u32 = 64;
 
 /// Bundles meant for one node: each run, with how many of it.
-type Load = SmallVec<[(u32, u32); 4]>;
+pub(super) type Load = SmallVec<[(u32, u32); 4]>;
 
 /// The best node for a load, with the others that may take it.
 struct Opening {
@@ -42,10 +42,10 @@ struct Reach {
 }
 
 /// A node with a load on it.
-struct Filled {
-    slot: Slot,
+pub(super) struct Filled {
+    pub slot: Slot,
     room: Room,
-    spots: Vec<Spot>,
+    pub spots: Vec<Spot>,
 }
 
 impl Placer<'_> {
@@ -206,6 +206,15 @@ impl Placer<'_> {
         let mut ranking = self.rank(&need, &eligible);
         let first = self.fill_next(demand, &load, &mut ranking)?;
         Some(Opening { load, eligible, ranking, first })
+    }
+
+    /// Up to `count` nodes that each take the load.
+    pub(super) fn best_nodes(&mut self, demand: &Demand, load: Load, scope: &NodeSet, count: usize) -> Vec<Filled> {
+        let Some(Opening { load, mut ranking, first, .. }) = self.opening(demand, load, scope) else {
+            return Vec::new();
+        };
+        let others = std::iter::from_fn(|| self.fill_next(demand, &load, &mut ranking));
+        std::iter::once(first).chain(others).take(count).collect()
     }
 
     /// The next node of `ranking` whose devices take the load too.

@@ -119,6 +119,7 @@ impl Placer<'_> {
         if demand.layout.strategy == Strategy::Spread {
             self.even_out(demand, &scope, &mut draft);
         }
+        self.repack(demand, &scope, &mut draft);
         draft
     }
 

@@ -30,7 +30,9 @@ impl Placer<'_> {
             self.budget.spend(10 + self.selector_steps(&run.shape.selector));
             self.may_go_on(demand)?;
         }
-        self.tour(demand, scope).filter(|_| self.may_go_on(demand).is_some())
+        let mut draft = self.tour(demand, scope)?;
+        self.repack(demand, scope, &mut draft);
+        self.may_go_on(demand).map(|()| draft)
     }
 
     fn tour(&mut self, demand: &Demand, scope: &NodeSet) -> Option<Draft> {

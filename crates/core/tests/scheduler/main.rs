@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod explanations;
+mod large;
 mod leases;
 mod limits;
 mod lookahead;

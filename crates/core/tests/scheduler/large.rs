@@ -1,0 +1,100 @@
+//! Groups of many bundles, which are placed in other ways than small ones and must come out the same.
+
+use itertools::Itertools;
+use proptest::{collection::vec, option, prelude::*};
+use stook_core::{Strategy, *};
+
+use crate::rig::*;
+
+/// `count` such nodes, in racks of ten and in three zones.
+fn racks(count: usize, text: &str) -> Rig {
+    let mut rig = Rig::new("");
+    let report = |n| node(&format!("n{n:05}"), &format!("{text} rack:r{} zone:z{}", n / 10, n / 10 % 3));
+    rig.step(|s| s.report_nodes((0..count).map(report).collect()));
+    rig
+}
+
+fn ruled(strategy: Strategy, across: Option<&str>, text: &str) -> GroupSpec {
+    GroupSpec { layout: Layout { strategy, across: across.map(Name::from), ..Layout::default() }, ..group("g", text) }
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn a_long_spread_is_as_even_as_the_room_allows(
+        nodes in vec((1..120_usize, 0..4_usize), 2..12),
+        count in 64..400_usize,
+        across in option::of(Just("rack")),
+    ) {
+        let text = nodes.iter().enumerate().map(|(n, (cpu, rack))| format!("{n} CPU={cpu} rack:{rack}")).join(";");
+        let mut rig = Rig::new(&text);
+        rig.create(ruled(Strategy::Spread, across, &format!("CPU=1 x{count}")));
+        let fits = nodes.iter().map(|(cpu, _)| cpu).sum::<usize>() >= count;
+        prop_assert_eq!(rig.get("g").holds_room(), fits);
+        prop_assume!(fits);
+        let loads = rig.seats("g").split(' ').map(|name| name.parse::<usize>().unwrap()).counts();
+        let load = |n: &usize| loads.get(n).copied().unwrap_or(0);
+        let units = (0..nodes.len()).into_group_map_by(|n| if across.is_some() { nodes[*n].1 } else { *n });
+        let highest = units.values().map(|unit| unit.iter().map(load).sum::<usize>()).max().unwrap();
+        for unit in units.values() {
+            let (has, takes) = (unit.iter().map(load).sum::<usize>(), unit.iter().map(|n| nodes[*n].0).sum::<usize>());
+            prop_assert!(has + 1 >= highest || has == takes, "{loads:?}");
+            prop_assert_eq!(unit.iter().filter(|n| load(n) > 0).count(), has.min(unit.len()), "unused nodes go first");
+        }
+    }
+
+    #[test]
+    fn pack_puts_a_few_unequal_bundles_on_the_fewest_nodes(
+        nodes in vec((2..13_i32, 2..13_i32), 3..7),
+        asks in vec((1..7_i32, 1..7_i32), 3..8),
+    ) {
+        let text = nodes.iter().enumerate().map(|(n, (cpu, disk))| format!("n{n} CPU={cpu} disk={disk}")).join(";");
+        let mut rig = Rig::new(&text);
+        rig.add("g", &asks.iter().map(|(cpu, disk)| format!("CPU={cpu} disk={disk}")).join(";"));
+        let fewest = nodes.iter().copied().powerset().find(|some| takes(&mut some.clone(), &asks)).map(|some| some.len());
+        prop_assert_eq!(rig.get("g").holds_room().then(|| rig.seats("g").split(' ').unique().count()), fewest);
+    }
+}
+
+fn takes(nodes: &mut [(i32, i32)], asks: &[(i32, i32)]) -> bool {
+    let Some(((cpu, disk), rest)) = asks.split_first() else { return true };
+    (0..nodes.len()).any(|n| {
+        let before = nodes[n];
+        nodes[n] = (before.0 - cpu, before.1 - disk);
+        let found = nodes[n].0.min(nodes[n].1) >= 0 && takes(nodes, rest);
+        nodes[n] = before;
+        found
+    })
+}
+
+#[test]
+fn equal_bundles_are_decided_at_once_however_many() {
+    let mut rig = racks(3_000, "CPU=64 GPU=8");
+    let mut verdict = |spec: GroupSpec| {
+        let verdict = rig.scheduler.plan(&spec).unwrap().explanation.verdict;
+        assert!(rig.scheduler.take_searches().is_empty());
+        verdict
+    };
+    assert_eq!(verdict(ruled(Strategy::Spread, Some("zone"), "CPU=1 x100000")), Verdict::Fits);
+    assert_eq!(verdict(ruled(Strategy::Pack, None, "GPU=0.3 x72000")), Verdict::Fits);
+    assert_eq!(verdict(ruled(Strategy::Pack, None, "GPU=0.3 x72001")), Verdict::Never);
+    assert_eq!(verdict(ruled(Strategy::StrictSpread, Some("rack"), "CPU=1 x301")), Verdict::Never);
+}
+
+#[test]
+fn advice_for_many_equal_bundles_is_exact_on_a_large_cluster() {
+    let mut rig = racks(10_000, "GPU=8");
+    let mut advice = |spec: GroupSpec| {
+        let reasons = rig.plan(&spec).explanation.reasons.into_iter();
+        let figure = |reason| match reason {
+            Reason::TryFewerBundles { fit, .. } => Some(fit),
+            Reason::TryMoreNodes { count, .. } => Some(count),
+            _ => None,
+        };
+        reasons.filter_map(figure).collect_vec()
+    };
+    assert_eq!(advice(group("g", "GPU=1 x100000")), [80_000, 2_500]);
+    let within = Layout { within: Some("rack".into()), ..Layout::default() };
+    assert_eq!(advice(GroupSpec { layout: within, ..group("g", "GPU=1 x1000") }), [80, 115]);
+}
