@@ -219,7 +219,7 @@ fn workload(trace: &Trace, halves: [&[Shape]; 2], load: i64, random: &mut Rng) -
         let gap = work.take(200_000).sum::<f64>() / 200_000.0 / (trace.gpu * load / 100) as f64;
         while at < end {
             let (spec, ran) = draw(random);
-            let action = Action::Create { spec: Arc::new(spec), duration: Some(ran) };
+            let action = Action::Create { spec: Arc::new(spec), duration: Some(ran), real_wait: None };
             steps.push(Step { at: Time::default() + at, action });
             at += Duration::from_secs_f64(-gap * (1.0 - random.f64()).ln());
         }

@@ -27,6 +27,7 @@ pub struct ReplayedGroup {
     pub group: Arc<Group>,
     /// The time of its first placement.
     pub started: Option<Time>,
+    pub real_wait: Option<Duration>,
     duration: Option<Duration>,
     end: Option<Time>,
 }
@@ -102,7 +103,7 @@ impl Replay {
 
     fn apply(&mut self, action: &Action) -> Result<(), Invalid> {
         let (key, applied) = match action {
-            Action::Create { spec, duration } => ("create", self.create(spec, *duration)),
+            Action::Create { spec, duration, real_wait } => ("create", self.create(spec, *duration, *real_wait)),
             Action::Remove(group) => ("remove", self.remove(group)),
             Action::Join(nodes) => (
                 "join",
@@ -122,13 +123,18 @@ impl Replay {
         applied.map_err(|invalid| invalid.under(key))
     }
 
-    fn create(&mut self, spec: &Arc<GroupSpec>, duration: Option<Duration>) -> Result<(), Invalid> {
+    fn create(
+        &mut self,
+        spec: &Arc<GroupSpec>,
+        duration: Option<Duration>,
+        real_wait: Option<Duration>,
+    ) -> Result<(), Invalid> {
         let group = self.scheduler.create_group(spec.clone(), Origin::default()).map_err(refused)?;
         let namesakes = self.named.entry(spec.name.clone()).or_default();
         namesakes.retain(|position| self.groups[*position].group.spec.namespace != spec.namespace);
         namesakes.push(self.groups.len());
         self.positions.insert(group.id, self.groups.len());
-        self.groups.push(ReplayedGroup { group, started: None, duration, end: None });
+        self.groups.push(ReplayedGroup { group, started: None, real_wait, duration, end: None });
         Ok(())
     }
 

@@ -30,6 +30,9 @@ pub struct Summary {
     pub mean_stranded_gpu_percent: f64,
     /// For all groups that started, and then for each class of size that has any.
     pub waits: Vec<Waits>,
+    /// The same for the `real_wait` of the groups that have one, whether or not they started here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub real_waits: Vec<Waits>,
 }
 
 /// The share of a resource that was reserved, from the workload's first step on.
@@ -77,14 +80,21 @@ impl Replay {
             free_gpu: gpu.free.as_f64(),
             stranded_gpu: gpu.stranded.as_f64(),
             mean_stranded_gpu_percent: timeline.mean(GPU).stranded_percent(),
-            waits: SIZES.into_iter().filter_map(|sizes| waits(groups, sizes)).collect(),
+            waits: by_size(groups, |it| Some(it.started?.since(it.group.created_at))),
+            real_waits: by_size(groups, |it| it.real_wait),
         }
     }
 }
 
-fn waits(groups: &[ReplayedGroup], sizes: RangeInclusive<u32>) -> Option<Waits> {
+type Wait = fn(&ReplayedGroup) -> Option<Duration>;
+
+fn by_size(groups: &[ReplayedGroup], wait: Wait) -> Vec<Waits> {
+    SIZES.into_iter().filter_map(|sizes| waits(groups, sizes, wait)).collect()
+}
+
+fn waits(groups: &[ReplayedGroup], sizes: RangeInclusive<u32>, wait: Wait) -> Option<Waits> {
     let of_size = groups.iter().filter(|replayed| sizes.contains(&replayed.group.spec.bundles.len()));
-    let waits = of_size.filter_map(|it| Some(it.started?.since(it.group.created_at))).sorted_unstable().collect_vec();
+    let waits = of_size.filter_map(wait).sorted_unstable().collect_vec();
     let longest = waits.last()?.as_secs_f64();
     let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64();
     Some(Waits {

@@ -17,6 +17,8 @@ pub enum Action {
         spec: Arc<GroupSpec>,
         /// The group is removed once it has been whole for this long at a stretch.
         duration: Option<Duration>,
+        /// How long it waited under another scheduler, for the summary to compare with.
+        real_wait: Option<Duration>,
     },
     /// A name without a namespace is of the default one, or else of the only one that has it.
     Remove(GroupRef),

@@ -32,7 +32,7 @@ fn workload(seed: u64) -> Vec<Step> {
         let mut spec = GroupSpec::new(bundles);
         spec.layout.strategy = if random.u32(..4) == 0 { Strategy::Spread } else { Strategy::Pack };
         let duration = Some(Duration::from_secs(random.u64(30..if second < END / 2 { 1800 } else { 900 })));
-        Step { at: Time::from_secs(second), action: Action::Create { spec: Arc::new(spec), duration } }
+        Step { at: Time::from_secs(second), action: Action::Create { spec: Arc::new(spec), duration, real_wait: None } }
     };
     (0..END).step_by(4).map(step).collect()
 }

@@ -99,7 +99,7 @@ enum Command {
     Restore(backup::RestoreArgs),
     /// Measure a durable server of its own through gRPC
     Bench(bench::Args),
-    /// Make a cluster file from what Kubernetes, Ray or Slurm says of its nodes
+    /// Make a cluster file from the nodes of Kubernetes, Ray or Slurm, or a workload from a job history
     Import(import::Args),
     /// Write a server's nodes and recent groups as files for `plan` and `simulate`
     Export(export::Args),

@@ -69,6 +69,8 @@ struct Group {
     group: v1::Group,
     #[serde(skip_serializing_if = "Option::is_none")]
     started: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    real_wait: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -131,6 +133,7 @@ fn shown(replay: &mut Replay, index: usize) -> Group {
     Group {
         group: stook_wire::show::group(&replayed.group, explanation.as_ref()),
         started: replayed.started.map(|time| time.since(Time::default()).as_secs_f64()),
+        real_wait: replayed.real_wait.map(|wait| wait.as_secs_f64()),
     }
 }
 

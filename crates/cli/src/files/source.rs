@@ -15,6 +15,8 @@ use super::{
 };
 use crate::exit::bad_input;
 
+const GZIP: &[u8] = &[0x1f, 0x8b];
+
 pub struct Source {
     name: String,
     pub text: String,
@@ -33,7 +35,7 @@ pub fn at_most_one_standard_input(paths: [Option<&Path>; 2]) -> anyhow::Result<(
 }
 
 impl Source {
-    /// `-` is standard input.
+    /// `-` is standard input. The file may be compressed with gzip.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
         let bytes = read_bytes(path).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
@@ -69,6 +71,15 @@ impl Source {
         bad_input(format!("{}, line {line}: {problem}", self.name))
     }
 
+    /// An error about the line on which `part`, a slice of the text, starts.
+    pub fn fault_at(&self, part: &str, problem: impl std::fmt::Display) -> anyhow::Error {
+        self.fault(self.offset(part), problem)
+    }
+
+    pub fn offset(&self, part: &str) -> usize {
+        json::offset(&self.text, part)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -76,7 +87,7 @@ impl Source {
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let too_large = || io::Error::other(format!("it passes the limit of {} MiB", limits::BYTES >> 20));
-    let (reader, size): (Box<dyn Read>, _) = if is_standard_input(path) {
+    let (mut reader, size): (Box<dyn Read>, _) = if is_standard_input(path) {
         (Box::new(io::stdin()), 0)
     } else {
         let file = File::open(path)?;
@@ -86,7 +97,11 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     if size > limits::BYTES {
         return Err(too_large());
     }
-    let mut bytes = Vec::with_capacity(size);
-    reader.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > limits::BYTES { Err(too_large()) } else { Ok(bytes) }
+    let read = |reader: &mut dyn Read| {
+        let mut bytes = Vec::with_capacity(size);
+        reader.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limits::BYTES { Err(too_large()) } else { Ok(bytes) }
+    };
+    let bytes = read(&mut reader)?;
+    if bytes.starts_with(GZIP) { read(&mut flate2::bufread::MultiGzDecoder::new(&bytes[..])) } else { Ok(bytes) }
 }

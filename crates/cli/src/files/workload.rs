@@ -25,7 +25,7 @@ pub fn workload(path: &Path) -> anyhow::Result<Workload> {
     let source = Source::read(path)?;
     let (mut steps, mut offsets, mut joined) = (Vec::<Step>::new(), Vec::new(), Size::default());
     for line in source.text.split(['\n', '\r']).map(str::trim).filter(|line| !is_blank(line)) {
-        let offset = json::offset(&source.text, line);
+        let offset = source.offset(line);
         if !line.starts_with('{') {
             return Err(source.fault(offset, "a workload is JSON Lines: each line holds one whole object"));
         }
@@ -50,8 +50,18 @@ impl Workload {
 }
 
 fn step(value: &Value, before: Time, joined: &mut Size) -> Result<Step, Invalid> {
-    let [at, duration, deadline, actions @ ..] =
-        value.fields(["at", "duration", "deadline", "create", "remove", "join", "fail", "drain", "undrain"])?;
+    let [at, duration, real_wait, deadline, actions @ ..] = value.fields([
+        "at",
+        "duration",
+        "real_wait",
+        "deadline",
+        "create",
+        "remove",
+        "join",
+        "fail",
+        "drain",
+        "undrain",
+    ])?;
     let at = at.optional(Value::duration)?.map_or(before, |at| Time::default() + at);
     if at < before {
         let [at, before] = [at, before].map(|time| time.since(Time::default()).as_secs_f64());
@@ -60,7 +70,7 @@ fn step(value: &Value, before: Time, joined: &mut Size) -> Result<Step, Invalid>
     let Ok(action) = actions.into_iter().filter(|action| action.is_given()).exactly_one() else {
         return Err(Invalid::new(format!("a line needs exactly one of {}", actions.map(|it| it.key).join(", "))));
     };
-    for (extra, owner) in [(duration, "create"), (deadline, "drain")] {
+    for (extra, owner) in [(duration, "create"), (real_wait, "create"), (deadline, "drain")] {
         if extra.is_given() && action.key != owner {
             return Err(Invalid::new(format!("goes with `{owner}`, not with `{}`", action.key)).under(extra.key));
         }
@@ -70,6 +80,7 @@ fn step(value: &Value, before: Time, joined: &mut Size) -> Result<Step, Invalid>
         "create" => Action::Create {
             spec: Arc::new(action.required(|group| stook_wire::parse::group_spec(&request::read(group)?))?),
             duration: duration.optional(Value::duration)?,
+            real_wait: real_wait.optional(Value::duration)?,
         },
         "remove" => Action::Remove(action.required(|group| GroupRef::parse(group.text()?, None))?),
         "join" => Action::Join(action.required(|node| NodeEntry::decode(node, joined))?.reports().collect()),

@@ -54,13 +54,15 @@ pub fn summaries(runs: &[(&str, Summary)]) -> String {
             [usage.resource.clone(), policy(name), mean, peak, last]
         })
     });
-    let waits = runs.iter().flat_map(|(name, run)| {
+    let real = runs.first().map(|(_, run)| &run.real_waits).filter(|waits| !waits.is_empty());
+    let simulated = runs.iter().map(|(name, run)| (when(runs.len() > 1 || real.is_some(), *name), &run.waits));
+    let waits = simulated.chain(real.map(|waits| ("real".into(), waits))).flat_map(|(name, waits)| {
         // With one class of size, its row would repeat the first.
-        let rows = if run.waits.len() == 2 { &run.waits[..1] } else { &run.waits };
-        rows.iter().map(|waits| {
+        let rows = if waits.len() == 2 { &waits[..1] } else { waits };
+        rows.iter().map(move |waits| {
             let [mean, p50, p90, p99, longest] =
                 [waits.mean, waits.p50, waits.p90, waits.p99, waits.longest].map(seconds);
-            [sizes(waits), policy(name), waits.groups.to_string(), mean, p50, p90, p99, longest]
+            [sizes(waits), name.clone(), waits.groups.to_string(), mean, p50, p90, p99, longest]
         })
     });
     paragraphs([

@@ -4,6 +4,7 @@ mod bench;
 mod docs;
 mod files;
 mod import;
+mod import_jobs;
 mod live;
 mod local_users;
 mod names;

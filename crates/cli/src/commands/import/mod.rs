@@ -1,151 +1,92 @@
-//! `stook import`. Each reader takes the fields that it can carry over, and whatever is left is named.
+//! `stook import`. It recognises its input: a list of nodes becomes a cluster file, and a job history a workload.
 
-mod kubernetes;
-mod ray;
-mod slurm;
+mod document;
+mod jobs;
+mod nodes;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::{Path, PathBuf};
 
-use hashbrown::HashSet;
-use itertools::Itertools;
-use serde::Serialize;
 use serde_json::Value;
-use stook_api::v1::NodeReport;
-use stook_core::{Resources, excerpt};
 
 use super::Global;
 use crate::{
     exit::{DONE, Outcome, bad_input},
     files::{self, Source},
-    output,
-    render::{counted, first_few, section},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The cluster file goes to standard output. Standard error names each node and field that was left out.
+The cluster file or workload goes to standard output. Standard error names what was left out.
 
 Examples:
   kubectl get nodes -o json | stook import - > cluster.yaml
-  scontrol show nodes | stook import - > cluster.yaml
-  python -c 'import json, ray; ray.init(\"auto\"); print(json.dumps(ray.nodes()))' > ray.json
-  stook import ray.json > cluster.yaml")]
+  ray list nodes --format json --limit 10000 | stook import - > cluster.yaml
+  (scontrol show nodes; scontrol show topology) | stook import - > cluster.yaml
+  sacct -aXP -S now-30days -o JobID,Account,Submit,Eligible,Start,End,Timelimit,AllocTRES \\
+    | stook import - > workload.jsonl
+  stook import log.swf.gz > workload.jsonl")]
 pub struct Args {
     /// The tool's output; - reads standard input
     file: PathBuf,
-    /// Keep nodes that are down, drained or cordoned
+    /// Keep nodes that take no work now, such as those that are down, drained or cordoned
     #[arg(long)]
     all: bool,
+    /// Label the nodes from what `scontrol show topology` prints, or from a topology.conf
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
 }
 
-/// One node, as far as a reader understood it.
-#[derive(Default)]
-struct Draft {
-    node: NodeReport,
-    /// Why it takes no work now.
-    unavailable: Option<String>,
-    /// Fields whose loss can change where work goes, each with what is lost.
-    lost: Vec<String>,
-    /// The names of the other fields that were not taken.
-    ignored: Vec<String>,
-}
-
-impl Draft {
-    /// An amount that stook cannot hold is named as lost under `field`.
-    fn add_resource(&mut self, field: &str, name: &str, amount: &str) {
-        match Resources::parse([(name, amount)]).map(|parsed| stook_wire::show::amounts(parsed.iter())) {
-            Ok(amounts) => self.node.resources.extend(amounts),
-            Err(invalid) => self.lost.push(format!("{field}: {}", invalid.problem)),
-        }
-    }
-
-    /// Names what is left of a JSON object, unless it is empty.
-    fn ignore_rest(&mut self, prefix: &str, object: &Value) {
-        let is_empty =
-            |value: &Value| value.is_null() || value == "" || value.as_object().is_some_and(|it| it.is_empty());
-        let left = object.as_object().into_iter().flatten().filter(|(_, value)| !is_empty(value));
-        self.ignored.extend(left.map(|(key, _)| format!("{prefix}{key}")));
-    }
-}
-
-/// Removes a member of a JSON object. Anything else has no members.
-fn take(object: &mut Value, key: &str) -> Value {
-    object.as_object_mut().and_then(|object| object.remove(key)).unwrap_or_default()
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-fn members(object: &Value) -> impl Iterator<Item = (String, String)> {
-    object.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)))
-}
-
-fn read(source: &Source) -> anyhow::Result<Vec<Draft>> {
-    let refuse = |problem: &str| bad_input(format!("{}: {problem}", source.name()));
-    let start = source.text.trim_start();
-    let drafts = if start.starts_with("NodeName=") {
-        slurm::nodes(start)
-    } else if start.starts_with(['{', '[']) {
-        match serde_json::from_str(&source.text).map_err(|error| refuse(&format!("not valid JSON: {error}")))? {
-            Value::Array(nodes) => ray::nodes(nodes),
-            list => kubernetes::nodes(list),
-        }
-    } else {
-        Vec::new()
-    };
-    if drafts.is_empty() || drafts.iter().any(|draft| draft.node.name.is_empty()) {
-        return Err(refuse(
-            "expected nodes, as `kubectl get nodes -o json`, `ray.nodes()` or `scontrol show nodes` gives them",
-        ));
-    }
-    let mut names = HashSet::new();
-    for Draft { node, .. } in &drafts {
-        let at_node = |problem: String| refuse(&format!("node `{}`: {problem}", excerpt(&node.name)));
-        stook_wire::parse::node_report(node).map_err(|invalid| at_node(invalid.to_string()))?;
-        if !names.insert(&node.name) {
-            return Err(at_node("it is listed twice".into()));
-        }
-    }
-    drop(names);
-    Ok(drafts)
-}
-
-#[derive(Serialize)]
-struct Cluster {
-    nodes: Vec<NodeReport>,
+enum Content {
+    Nodes(nodes::Listing),
+    Jobs(jobs::History),
 }
 
 pub fn run(args: Args, global: &Global) -> Outcome {
-    let drafts = read(&Source::read(&args.file)?)?;
-    let (kept, left_out): (Vec<_>, Vec<_>) = drafts.into_iter().partition(|it| args.all || it.unavailable.is_none());
-    let notes = notes(&kept, &left_out);
-    let nodes = kept.into_iter().map(|draft| draft.node).collect();
-    global.output.show(&Cluster { nodes }, |cluster| files::write::cluster(&cluster.nodes))?;
-    output::note(&notes);
+    files::at_most_one_standard_input([Some(&args.file), args.topology.as_deref()])?;
+    let source = read(&args.file)?;
+    match recognise(&source)? {
+        Content::Nodes(mut listing) => {
+            if let Some(path) = &args.topology {
+                nodes::topology::apply_file(&read(path)?, &mut listing)?;
+            }
+            nodes::write(&source, listing, args.all, global.output)?;
+        }
+        Content::Jobs(_) if args.all || args.topology.is_some() => {
+            return Err(refuse(&source, "this is a job history, and --all and --topology are for nodes"));
+        }
+        Content::Jobs(history) => jobs::write(&source, history)?,
+    }
     Ok(DONE)
 }
 
-fn notes(kept: &[Draft], left_out: &[Draft]) -> String {
-    let by_cause = |drafts: &[Draft], causes: fn(&Draft) -> &[String]| {
-        let mut nodes = BTreeMap::<_, Vec<_>>::new();
-        for draft in drafts {
-            causes(draft)
-                .iter()
-                .for_each(|cause| nodes.entry(cause.clone()).or_default().push(draft.node.name.clone()));
+/// With each line ended by `\n` alone.
+fn read(path: &Path) -> anyhow::Result<Source> {
+    let mut source = Source::read(path)?;
+    if source.text.contains('\r') {
+        source.text = source.text.replace("\r\n", "\n").replace('\r', "\n");
+    }
+    Ok(source)
+}
+
+fn recognise(source: &Source) -> anyhow::Result<Content> {
+    let content = if let Some(mut document) = document::parse(source)? {
+        match (document::take(&mut document, "jobs"), document) {
+            (Value::Array(jobs), _) => Some(Content::Jobs(jobs::sacct::from_json(source, &jobs)?)),
+            (_, document) => nodes::from_document(document).map(Content::Nodes),
         }
-        nodes.into_iter().map(|(cause, nodes)| format!("{cause} ({})", first_few(nodes.into_iter()))).collect_vec()
+    } else if let Some(listing) = nodes::from_text(source)? {
+        Some(Content::Nodes(listing))
+    } else {
+        jobs::from_text(source)?.map(Content::Jobs)
     };
-    let ignored = kept.iter().flat_map(|draft| &draft.ignored).unique().sorted().collect_vec();
-    let sections = [
-        format!("Imported {}, with nothing in use.", counted(kept.len(), "node")),
-        section("Nodes left out (--all keeps them)", by_cause(left_out, |draft| draft.unavailable.as_slice()), ""),
-        section("Not carried over, which can change where work goes", by_cause(kept, |draft| &draft.lost), ""),
-        section("Other fields not carried over", ignored.chunks(5).map(|names| names.iter().join(", ")), ""),
-    ];
-    sections.into_iter().filter(|section| !section.is_empty()).join("\n")
+    content.ok_or_else(|| {
+        let problem = "expected nodes, as `kubectl get nodes -o json`, `ray list nodes`, `ray.nodes()` or \
+                       `scontrol show nodes` gives them, or jobs, from `sacct` with its header or in the Standard \
+                       Workload Format";
+        refuse(source, problem)
+    })
+}
+
+fn refuse(source: &Source, problem: &str) -> anyhow::Error {
+    bad_input(format!("{}: {problem}", source.name()))
 }
