@@ -88,6 +88,7 @@ fn report(node: &v1::Node) -> v1::NodeReport {
         labels: node.labels.clone().into_iter().filter(|(key, _)| *key != stook_core::NODE_LABEL).collect(),
         used: present().filter_map(outside).collect(),
         busy_gpus: working.positions(is_taken).map(|position| position as u32).collect(),
+        runner: None,
         gpus: Vec::new(),
     }
 }

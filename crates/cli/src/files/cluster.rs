@@ -73,6 +73,7 @@ impl Cluster {
             labels: node.labels.given().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
             used: show::amounts(node.used.iter()),
             busy_gpus: node.busy_gpus,
+            runner: None,
             gpus: Vec::new(),
         };
         self.0.iter().flat_map(NodeEntry::reports).map(wire).collect()
@@ -104,6 +105,7 @@ impl NodeEntry {
             labels: labels.or_default(Value::pairs)?,
             used: used.or_default(Value::pairs)?,
             busy_gpus: busy_gpus.or_default(|devices| devices.one_or_more(device))?,
+            runner: None,
             gpus: Vec::new(),
         };
         let node = parse::node_report(&wire)?;
