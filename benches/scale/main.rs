@@ -70,6 +70,11 @@ fn placements() -> Vec<Row> {
         cycle("10,000 equal bundles", spec([("CPU=0.01", 10_000)])),
         cycle("100,000 equal bundles", spec([("CPU=0.01", 100_000)])),
         cycle("100,000 equal bundles, SPREAD", GroupSpec { layout: by(Spread), ..spec([("CPU=0.01", 100_000)]) }),
+        cycle(
+            "100,000 equal bundles, SPREAD `across` four zones",
+            GroupSpec { layout: Layout { across: Some("zone".into()), ..by(Spread) }, ..spec([("CPU=0.01", 100_000)]) },
+        ),
+        cycle("1,000 bundles of a GPU fraction", spec([("GPU=0.3", 1_000)])),
     ]
 }
 
@@ -125,6 +130,9 @@ fn operations() -> Vec<Row> {
         behind_queue("1 bundle, 100,000 groups waiting", 100_000),
         explain("Explain: a bundle too large", |_| spec([("GPU=16", 1)])),
         explain("Explain: too few free nodes", |cluster| spec([("GPU=8", cluster.size as u32 * 4 / 5)])),
+        explain("Explain: 10,000 bundles `within` a rack", |_| {
+            ruled(Layout { within: Some("rack".into()), ..Layout::default() }, 10_000)
+        }),
         (
             "Status",
             Box::new(|cluster| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use itertools::Itertools;
 
-use super::{Fleet, NodeSet, Room, Slot, column::Column, labels::LabelIndex, node_set::BLOCK};
+use super::{Fleet, NodeSet, Room, Slot, column::Column, labels::LabelIndex, node_set::BLOCK, scans::Scans};
 use crate::{Amount, Resource, Total};
 
 /// A position in `Board::columns`.
@@ -24,6 +24,7 @@ const MOST_DOMAIN_SUMS: usize = 16;
 
 #[derive(Debug, Clone)]
 pub struct Board {
+    pub(super) scans: Scans,
     rooms: Vec<Room>,
     /// The nodes that take bundles. All others have no room.
     open: NodeSet,
@@ -58,6 +59,7 @@ pub struct Measure {
 impl Default for Board {
     fn default() -> Self {
         Self {
+            scans: Scans::default(),
             rooms: Vec::new(),
             open: NodeSet::default(),
             columns: vec![Column::default(); BUILT_IN_COLUMNS],
@@ -137,6 +139,7 @@ impl Board {
         }
         self.rooms[slot as usize] = room;
         self.changed.insert(slot);
+        self.scans.note_write(slot);
         before
     }
 
@@ -176,6 +179,7 @@ impl Board {
     pub fn shed_columns(&mut self) {
         if self.custom_columns.len() > MOST_CUSTOM_COLUMNS {
             self.custom_columns.clear();
+            self.scans.forget();
             self.columns.truncate(BUILT_IN_COLUMNS);
         }
     }

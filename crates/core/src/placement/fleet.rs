@@ -44,6 +44,8 @@ pub struct Fleet {
     newcomers: Vec<Slot>,
     ranks: Vec<Lanes>,
     ranks_gpu_last: Vec<Lanes>,
+    /// Rises whenever the ranks are worked out anew.
+    pub(super) ranks_version: u64,
     stocks: HashMap<Resource, Stock>,
     /// How many nodes have each label.
     label_counts: HashMap<Name, u32>,
@@ -130,6 +132,7 @@ impl Fleet {
         for (rank, slot) in self.by_name.iter().enumerate() {
             self.ranks[*slot as usize / BLOCK].0[*slot as usize % BLOCK] = rank as i64;
         }
+        self.ranks_version += 1;
         self.ranks_gpu_last.clone_from(&self.ranks);
         for slot in self.stocks.get(&Resource::Gpu).into_iter().flat_map(|stock| stock.holders.iter()) {
             self.ranks_gpu_last[slot as usize / BLOCK].0[slot as usize % BLOCK] |= GPU_NODE_PENALTY;

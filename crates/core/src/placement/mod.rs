@@ -20,6 +20,7 @@ mod question;
 mod ranking;
 mod repack;
 mod room;
+mod scans;
 pub mod search;
 mod spread;
 mod topology;

@@ -10,10 +10,17 @@ pub type Slot = u32;
 pub(crate) const BLOCK: usize = 64;
 
 /// Blocks that never had a member take no space, so a rack is cheap in a large cluster.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct NodeSet {
     /// Sorted by block number.
     blocks: SmallVec<[(u32, u64); 1]>,
+}
+
+/// A derived one would copy the blocks one by one.
+impl Clone for NodeSet {
+    fn clone(&self) -> Self {
+        Self { blocks: SmallVec::from_slice(&self.blocks) }
+    }
 }
 
 fn split(slot: Slot) -> (u32, u64) {
@@ -74,7 +81,7 @@ impl NodeSet {
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         let (short, long) = if self.blocks.len() <= other.blocks.len() { (self, other) } else { (other, self) };
-        let mut blocks = short.blocks.clone();
+        let mut blocks = short.clone().blocks;
         blocks.iter_mut().for_each(|(block, bits)| *bits &= long.word(*block));
         blocks.retain(|(_, bits)| *bits != 0);
         Self { blocks }

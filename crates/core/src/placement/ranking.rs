@@ -15,6 +15,7 @@ use super::{
     kernel::{self, Block, Lanes, Level, NO_FIT, Term},
     lookahead::Shortlist,
     node_set::BLOCK,
+    scans::{FEWEST_BLOCKS, ScanKey},
 };
 use crate::{Amount, ONE, Resource, Resources, limits};
 
@@ -141,7 +142,16 @@ impl Placer<'_> {
             }
             ranking.terms.push((Source::Gathered(column), ask.0, headroom));
         }
-        ranking.rescan(self, 0..ranking.blocks.len());
+        match self.scan_key(&ranking) {
+            Some(key) => {
+                let mut scans = std::mem::take(&mut self.board.scans);
+                scans.scan(key, &mut ranking.blocks, |blocks| {
+                    self.run_kernel(&ranking.terms, ranking.wants_gpu, blocks)
+                });
+                self.board.scans = scans;
+            }
+            None => ranking.rescan(self, 0..ranking.blocks.len()),
+        }
         let barren = || ranking.blocks.iter().filter(|block| block.members == 0).map(|block| block.number);
         let barren_count = barren().count();
         if barren_count > 0 || ranking.blocks.is_empty() {
@@ -149,6 +159,28 @@ impl Placer<'_> {
             ranking.dense_asks().for_each(|(column, _)| self.board.tighten(column, barren(), failed));
         }
         Some(ranking)
+    }
+
+    /// `None` for a scan that is not worth remembering, or that reads what the board does not keep.
+    fn scan_key(&self, ranking: &Ranking) -> Option<ScanKey> {
+        let dense = |(source, ask, headroom): &(Source, i64, u32)| match source {
+            Source::Dense(column) => Some((*column, *ask, *headroom)),
+            Source::Gathered(_) => None,
+        };
+        let terms = (ranking.blocks.len() >= FEWEST_BLOCKS)
+            .then(|| ranking.terms.iter().map(dense).collect::<Option<_>>())??;
+        Some(ScanKey { terms, wants_gpu: ranking.wants_gpu, ranks_version: self.fleet.ranks_version })
+    }
+
+    fn run_kernel(&self, terms: &[(Source, i64, u32)], wants_gpu: bool, blocks: &mut [Block]) {
+        let terms = terms.iter().map(|&(ref source, ask, headroom)| match source {
+            Source::Dense(column) => {
+                Term { column: self.board.column(*column).lanes(), gathered: false, ask, headroom }
+            }
+            Source::Gathered(column) => Term { column, gathered: true, ask, headroom },
+        });
+        let terms: SmallVec<[Term<'_>; 4]> = terms.collect();
+        kernel::scan(Level::new(), &terms, self.fleet.base(wants_gpu), blocks);
     }
 
     /// The blocks of `scope` whose peaks do not rule them out. `None` if the whole board is ruled out.
@@ -178,14 +210,7 @@ impl Ranking {
     }
 
     fn rescan(&mut self, placer: &Placer<'_>, indices: std::ops::Range<usize>) {
-        let terms = self.terms.iter().map(|&(ref source, ask, headroom)| match source {
-            Source::Dense(column) => {
-                Term { column: placer.board.column(*column).lanes(), gathered: false, ask, headroom }
-            }
-            Source::Gathered(column) => Term { column, gathered: true, ask, headroom },
-        });
-        let terms: SmallVec<[Term<'_>; 4]> = terms.collect();
-        kernel::scan(Level::new(), &terms, placer.fleet.base(self.wants_gpu), &mut self.blocks[indices]);
+        placer.run_kernel(&self.terms, self.wants_gpu, &mut self.blocks[indices]);
     }
 
     fn sort(&mut self) {
@@ -234,7 +259,10 @@ impl Ranking {
         let weighed = shortlist.weighed();
         self.blocks = shortlist.next_tier(placer.lookahead.as_deref()?, self.given)?.into_iter().map(block).collect();
         placer.budget.spend(20 + 15 * (shortlist.weighed() - weighed) + self.blocks.len() * (2 + self.terms.len()));
-        self.rescan(placer, 0..self.blocks.len());
+        // A block whose best node is in the tier has its key already.
+        let lacks_best = |block: &Block| block.members >> (placer.fleet.owner(block.best) as usize % BLOCK) & 1 == 0;
+        let lacking = itertools::partition(&mut self.blocks, lacks_best);
+        self.rescan(placer, 0..lacking);
         self.sort();
         Some(())
     }

@@ -69,6 +69,37 @@ fn takes(nodes: &mut [(i32, i32)], asks: &[(i32, i32)]) -> bool {
 }
 
 #[test]
+fn a_scan_that_is_remembered_places_as_a_fresh_one() {
+    let settings = Settings { policy: Policy::BestFit, ..Settings::default() };
+    let mut scheduler = Scheduler::new(settings.clone(), Time::default());
+    let report = |n: usize| {
+        node(&format!("n{}", n * 7919 % 10_007), &format!("CPU={} GPU={} rack:r{}", 4 + n % 13, n % 3, n % 2))
+    };
+    let mut reports = (0..1_500).map(report).collect_vec();
+    scheduler.report_nodes(reports.clone());
+    let (shapes, mut ids) = (["CPU=3", "CPU=5 GPU=1 x2", "CPU=3 rack:r1", "CPU=2 GPU=0.5"], Vec::new());
+    for turn in 0..80 {
+        match turn % 7 {
+            3 => _ = scheduler.remove_group(ids.swap_remove(turn % ids.len())).unwrap(),
+            5 if turn % 3 == 0 => {
+                reports.push(report(1_500 + turn));
+                scheduler.report_nodes(vec![report(1_500 + turn)]);
+            }
+            _ => {}
+        }
+        let groups = scheduler.groups(None).cloned().map(Record::Group);
+        let records = groups.chain(scheduler.nodes(None).map(|view| Record::Node(view.node))).collect();
+        let mut fresh = Scheduler::restore(settings.clone(), Time::default(), records).unwrap();
+        fresh.report_nodes(reports.clone());
+        let spec = group("", shapes[turn % shapes.len()]);
+        let expected = fresh.plan(&spec).unwrap().seats;
+        let placed = scheduler.create_group(spec.into(), Origin::default()).unwrap();
+        assert_eq!(hosts(&placed.seats), hosts(&expected), "turn {turn}");
+        ids.push(placed.id);
+    }
+}
+
+#[test]
 fn equal_bundles_are_decided_at_once_however_many() {
     let mut rig = racks(3_000, "CPU=64 GPU=8");
     let mut verdict = |spec: GroupSpec| {
