@@ -14,12 +14,14 @@ mod explain;
 mod forecast;
 mod model;
 pub mod placement;
+mod planning;
+mod policy;
 mod scheduler;
 mod state;
 
 pub use forecast::Forecast;
 pub use model::*;
-pub use scheduler::{Backlog, Scheduler};
+pub use scheduler::{Backlog, QueueKey, Scheduler};
 pub use state::searches::{SearchJob, SearchResult};
 
 /// Property tests run the same cases every time.

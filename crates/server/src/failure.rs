@@ -75,7 +75,9 @@ fn classify(refusal: &Refusal) -> (Code, ErrorReason) {
         Refusal::NodeSilent(_) => (Code::FailedPrecondition, ErrorReason::NodeSilent),
         Refusal::GpuSuspect { .. } => (Code::FailedPrecondition, ErrorReason::GpuSuspect),
         Refusal::NoMaster(_) => (Code::FailedPrecondition, ErrorReason::NoMaster),
-        Refusal::LeaseOverQuota { .. } => (Code::FailedPrecondition, ErrorReason::OverQuota),
+        Refusal::LeaseOverQuota { .. } | Refusal::LeaseGuaranteed { .. } => {
+            (Code::FailedPrecondition, ErrorReason::OverQuota)
+        }
         Refusal::NoSuchBundle { .. } => (Code::FailedPrecondition, ErrorReason::NoSuchBundle),
         Refusal::BundleNotPlaced { .. } => (Code::FailedPrecondition, ErrorReason::BundleNotPlaced),
         Refusal::WrongNode { .. } => (Code::FailedPrecondition, ErrorReason::WrongNode),

@@ -33,6 +33,7 @@ pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
         namespace: namespace_name(namespace).field("namespace")?,
         labels: Labels::parse(labels).field("labels")?,
         bundles: parse::bundles(bundles)?,
+        min_bundles: None,
         layout: Layout {
             strategy: match enumeration(*strategy).field("strategy")? {
                 v1::Strategy::Unspecified | v1::Strategy::Pack => Strategy::Pack,
@@ -65,6 +66,7 @@ pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
         namespace,
         labels,
         bundles,
+        min_bundles: _,
         layout: Layout { strategy, within, prefer_within, across },
         priority,
         preemptible,

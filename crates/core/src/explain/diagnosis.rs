@@ -57,6 +57,8 @@ pub fn tally(world: &mut World, shape: &Arc<Shape>, free: bool) -> Option<Reason
     let matching = world.fleet.select(&shape.selector, &open).len() as u32;
     let large_enough = world.placer(When::Empty).fitting(shape, &open).len() as u32;
     let with_room = if free { world.placer(When::Now).fitting(shape, &open).len() as u32 } else { large_enough };
+    // A node that is being drained is open to short work, and not on the empty board.
+    let large_enough = large_enough.max(with_room);
     let (wrong_labels, too_small, full) =
         (open.len() as u32 - matching, matching - large_enough, large_enough - with_room);
     (wrong_labels + too_small + full > 0).then(|| Reason::NodeTally {

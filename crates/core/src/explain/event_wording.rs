@@ -42,6 +42,7 @@ impl Display for RevocationCause {
             Self::GroupRemoved => "its group was removed",
             Self::Preempted => "its group is being evicted",
             Self::HardwareLost => "hardware that it or its group used was lost",
+            Self::Drained => "its node is being drained",
             Self::Requested => "its owner or an operator asked for that",
         })
     }

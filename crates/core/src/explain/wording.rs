@@ -237,18 +237,25 @@ impl Display for Reason {
             Self::UsedOutside { resource, amount, nodes } => {
                 write!(f, "Work outside any group uses {} on {nodes}.", resource.quantity(*amount))
             }
-            Self::OverQuota { namespace, resource, asked, reserved, quota } => {
+            Self::OverQuota { namespace, resource, asked, reserved, claimed, quota } => {
                 let (limit, taken, needed) =
                     (resource.quantity(*quota), resource.figure(*reserved), resource.figure(*asked));
+                let kept = if claimed.0 > 0 { format!(", with {} kept for groups ahead", resource.figure(*claimed)) } else { String::new() };
                 write!(
                     f,
-                    "Namespace `{namespace}` has a quota of {limit} and reserves {taken}; the group needs {needed} more. "
+                    "Namespace `{namespace}` has a quota of {limit} and reserves {taken}{kept}; the group needs {needed} more. "
                 )?;
                 f.write_str(if asked > quota {
                     "Raise the quota, or ask for less."
                 } else {
                     "Wait for its other groups or leases to end, or raise the quota."
                 })
+            }
+            Self::Guaranteed { resource, asked, available, namespaces } => {
+                let (needed, left) = (resource.quantity(*asked), resource.figure(*available));
+                write!(f, "It needs {needed}, and work that cannot be evicted may take only {left} more: the rest of this room is guaranteed to ")?;
+                if namespaces.first.is_empty() { f.write_str("other namespaces")? } else { namespaces.fmt(f)? }
+                f.write_str(". A `preemptible` group may borrow it.")
             }
             Self::Queued { place, of } => write!(f, "It is number {place} of {of} in the queue."),
             Self::Holding { nodes } => write!(f, "Room is held for it on {nodes}."),

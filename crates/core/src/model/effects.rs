@@ -71,6 +71,8 @@ pub struct Effects {
     pub events: Vec<Event>,
     /// Groups to warn of: they have waited long, or their verdict has changed since the last warning.
     pub overdue: Vec<Overdue>,
+    /// Faults of the scheduler itself, which it has worked around.
+    pub faults: Vec<String>,
 }
 
 /// Equal groups, which share one explanation.

@@ -73,6 +73,8 @@ pub enum Refusal {
         resource.quantity(*asked), resource.figure(*quota), resource.figure(*reserved)
     )]
     LeaseOverQuota { namespace: Name, resource: Resource, asked: Total, reserved: Total, quota: Total },
+    #[error("the {resource} that is left is guaranteed to other namespaces, and a lease cannot be evicted")]
+    LeaseGuaranteed { resource: Resource },
     #[error("group `{group}` has bundles 0 to {}, and no bundle {index}", count - 1)]
     NoSuchBundle { group: GroupName, index: u32, count: u32 },
     #[error("bundle {index} of group `{group}` is not placed")]

@@ -160,7 +160,16 @@ pub enum Reason {
         resource: Resource,
         asked: Total,
         reserved: Total,
+        /// Kept for groups that wait.
+        claimed: Total,
         quota: Total,
+    },
+    /// Work that cannot be evicted may take only `available` more, as the rest is guaranteed to `namespaces`.
+    Guaranteed {
+        resource: Resource,
+        asked: Total,
+        available: Total,
+        namespaces: Few<Name>,
     },
     /// `place` counts from 1.
     Queued {

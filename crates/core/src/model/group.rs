@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Devices, GroupId, GroupName, GroupSpec, Name, Shape, Time};
+use crate::{Devices, GroupId, GroupName, GroupSpec, Name, Shape, Time, Totals};
 
 /// Who asks for a group, and in which request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -59,6 +59,8 @@ pub struct Host {
 pub struct Notice {
     pub deadline: Time,
     pub for_group: GroupName,
+    /// How many bundles the group keeps: none, unless only spare ones are taken back.
+    pub keep: u32,
 }
 
 /// A snapshot. The scheduler never changes one that it has handed out.
@@ -81,6 +83,20 @@ pub struct Group {
     pub placed_at: Option<Time>,
     pub decision: Option<Arc<Decision>>,
     pub notice: Option<Box<Notice>>,
+    /// The waiting groups on whose held room it started. It gives way to them, whatever the priorities.
+    pub guest_of: Box<[GroupId]>,
+    /// While bundles that an update added wait for room: how many the group had before.
+    pub extending_from: Option<u32>,
+}
+
+/// What a group waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Want {
+    /// A start or a repair.
+    Whole,
+    /// Required bundles that an update added.
+    Extension,
+    Spare,
 }
 
 impl Group {
@@ -91,6 +107,11 @@ impl Group {
     /// When the scheduler knows that the group will give up its room.
     pub fn known_end(&self) -> Option<Time> {
         self.started_at.zip(self.spec.max_runtime).map(|(start, runtime)| start + runtime)
+    }
+
+    /// When it would give up room that it got `now`. `Time::NEVER` if that is not known.
+    pub(crate) fn end_if_started(&self, now: Time) -> Time {
+        self.spec.max_runtime.map_or(Time::NEVER, |limit| self.started_at.unwrap_or(now) + limit)
     }
 
     pub fn holds_room(&self) -> bool {
@@ -107,9 +128,39 @@ impl Group {
         seats.iter().filter(|seat| seat.host.is_some()).count() as u32
     }
 
-    /// The known end, or the end of the grace period if that comes first.
-    pub(crate) fn due_to_leave(&self) -> Option<Time> {
-        self.known_end().into_iter().chain(self.notice.as_ref().map(|notice| notice.deadline)).min()
+    /// What its placed bundles hold, from the one at index `first` on.
+    pub(crate) fn placed_from(&self, first: u32) -> Totals {
+        let later = self.spec.bundles.runs().filter(|(_, indices)| indices.end > first);
+        Totals::of(later.map(|(shape, at)| (&shape.resources, self.placed_among(at.start.max(first)..at.end))))
+    }
+
+    /// How many of its first bundles it needs to be whole.
+    pub fn floor(&self) -> u32 {
+        self.extending_from.unwrap_or(self.spec.required())
+    }
+
+    pub fn want(&self) -> Option<Want> {
+        match self.state {
+            GroupState::Pending | GroupState::Rescheduling { .. } => Some(Want::Whole),
+            GroupState::Created if self.extending_from.is_some() => Some(Want::Extension),
+            GroupState::Created if self.notice.is_none() => self.first_gap().map(|_| Want::Spare),
+            GroupState::Created | GroupState::Removed { .. } => None,
+        }
+    }
+
+    /// The indices among which it wants its unplaced bundles next.
+    pub(crate) fn wanted(&self) -> std::ops::Range<u32> {
+        match self.want() {
+            Some(Want::Whole) => 0..self.floor(),
+            Some(Want::Extension) => 0..self.spec.required(),
+            Some(Want::Spare) => self.first_gap().map_or(0..0, |gap| gap..gap + 1),
+            None => 0..0,
+        }
+    }
+
+    /// The first spare bundle that is not placed.
+    fn first_gap(&self) -> Option<u32> {
+        (self.spec.required()..self.spec.bundles.len()).find(|index| self.seats[*index as usize].host.is_none())
     }
 
     /// An evicted group keeps its time of arrival.
@@ -130,7 +181,7 @@ impl Group {
             (seat.host, seat.gpus) = (None, Devices::NONE);
         }
         if !self.holds_room() {
-            self.notice = None;
+            (self.notice, self.guest_of, self.extending_from) = (None, Box::default(), None);
         }
     }
 }

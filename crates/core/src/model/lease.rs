@@ -96,6 +96,7 @@ pub enum RevocationCause {
     Preempted,
     HardwareLost,
     Requested,
+    Drained,
 }
 
 /// A lease, with what the work under it needs to know.

@@ -19,6 +19,7 @@ mod settings;
 mod spec;
 mod text;
 mod time;
+mod totals;
 mod views;
 
 pub use amount::*;
@@ -39,4 +40,5 @@ pub use settings::*;
 pub use spec::*;
 pub use text::*;
 pub use time::*;
+pub use totals::*;
 pub use views::*;

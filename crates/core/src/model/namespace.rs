@@ -1,18 +1,27 @@
 //! The limits of a namespace, and changes to them.
 
-use crate::{Invalid, Name, Resource, Total, limits, model::resources::parse_list};
+use std::time::Duration;
+
+use crate::{Amount, Invalid, Name, Resource, Total, limits, model::resources::parse_list};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
     pub name: Name,
     pub quota: Quota,
+    /// What it can always get back.
+    pub guarantee: Quota,
+    /// Its part of the cluster beside the others', when they wait too. Above 0.
+    pub weight: Amount,
+    /// Its groups run this long before they can be evicted.
+    pub min_runtime: Duration,
     pub max_priority: Option<i32>,
 }
 
 impl Namespace {
     /// Without limits.
     pub fn new(name: Name) -> Self {
-        Self { name, quota: Quota::default(), max_priority: None }
+        let (quota, guarantee) = (Quota::default(), Quota::default());
+        Self { name, quota, guarantee, weight: Amount::whole(1), min_runtime: Duration::ZERO, max_priority: None }
     }
 
     /// With what `update` names changed, and the rest as it is.
@@ -20,6 +29,9 @@ impl Namespace {
         let NamespaceUpdate { quota, max_priority } = update;
         Ok(Self {
             name: self.name,
+            guarantee: self.guarantee,
+            weight: self.weight,
+            min_runtime: self.min_runtime,
             quota: self.quota.updated(quota).map_err(|invalid| invalid.under("quota"))?,
             max_priority: max_priority.unwrap_or(self.max_priority),
         })

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use crate::{DEFAULT_NAMESPACE, Invalid, Name, checked_name, excerpt};
 
 /// Rises with each group, so it is also the order of arrival. Shown as `pg-17`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub u64);
 
 impl fmt::Display for GroupId {

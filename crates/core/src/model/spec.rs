@@ -137,6 +137,8 @@ pub struct GroupSpec {
     /// For people to select groups by. Placement ignores them.
     pub labels: Labels,
     pub bundles: Bundles,
+    /// The group is whole with so many of its first bundles. The rest are *spare*.
+    pub min_bundles: Option<u32>,
     pub layout: Layout,
     /// As first asked for. `Group::priority` is the one in force.
     pub priority: i32,
@@ -155,6 +157,7 @@ impl GroupSpec {
             namespace: DEFAULT_NAMESPACE,
             labels: Labels::default(),
             bundles,
+            min_bundles: None,
             layout: Layout::default(),
             priority: 0,
             preemptible: false,
@@ -163,6 +166,11 @@ impl GroupSpec {
             max_runtime: None,
             keep_alive: None,
         }
+    }
+
+    /// How many of the first bundles are not spare.
+    pub fn required(&self) -> u32 {
+        self.min_bundles.unwrap_or(self.bundles.len())
     }
 
     /// Checks the rules that span fields.
@@ -176,6 +184,16 @@ impl GroupSpec {
         }
         if self.bundles.is_empty() {
             return refuse("bundles", "a group needs at least one bundle".into());
+        }
+        match (self.min_bundles, self.bundles.len()) {
+            (Some(0), _) => return refuse("min_bundles", "0 asks for no bundle; give 1 or more".into()),
+            (Some(least), count) if least > count => {
+                return refuse(
+                    "min_bundles",
+                    format!("{least} is more than the group's {}", crate::counted(count, "bundle")),
+                );
+            }
+            _ => {}
         }
         if let (Some(label), Strategy::Pack | Strategy::StrictPack) = (across, strategy) {
             return refuse("across", format!("`{label}` needs the strategy SPREAD or STRICT_SPREAD, not {strategy}"));
@@ -201,6 +219,7 @@ impl Footprint for GroupSpec {
             labels,
             bundles,
             layout,
+            min_bundles: _,
             priority: _,
             preemptible: _,
             on_node_loss: _,

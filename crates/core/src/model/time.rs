@@ -7,6 +7,9 @@ use std::{fmt, ops, time::Duration};
 pub struct Time(pub u64);
 
 impl Time {
+    /// Later than anything, and the end of what has no known end.
+    pub const NEVER: Self = Self(u64::MAX);
+
     pub fn from_secs(seconds: u64) -> Self {
         Self::default() + Duration::from_secs(seconds)
     }

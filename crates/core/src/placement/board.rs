@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use itertools::Itertools;
 
 use super::{Fleet, NodeSet, Room, Slot, column::Column, labels::LabelIndex, node_set::BLOCK, scans::Scans};
 use crate::{Amount, Resource, Total};
@@ -31,8 +30,8 @@ pub struct Board {
     columns: Vec<Column>,
     custom_columns: HashMap<Resource, ColumnId>,
     domain_sums: Vec<DomainSums>,
-    /// What `suppose` replaced.
-    undo: Vec<(Slot, Room)>,
+    /// What `suppose` replaced, and whether the node was open.
+    undo: Vec<(Slot, Room, bool)>,
     /// The nodes whose room was written since the look-ahead last took this.
     pub(super) changed: NodeSet,
 }
@@ -99,10 +98,13 @@ impl Board {
         Mark(self.undo.len())
     }
 
-    /// Sets the room until the next `rollback`.
+    /// Opens the node with this room until the next `rollback`.
     pub fn suppose(&mut self, slot: Slot, room: Room) {
-        let before = self.write(slot, room);
-        self.undo.push((slot, before));
+        let (before, was_open) = (self.write(slot, room), self.open.contains(slot));
+        if !was_open {
+            self.open.insert(slot);
+        }
+        self.undo.push((slot, before, was_open));
     }
 
     /// Changes the room until the next `rollback`.
@@ -115,8 +117,11 @@ impl Board {
 
     pub fn rollback(&mut self, mark: Mark) {
         while self.undo.len() > mark.0 {
-            let (slot, room) = self.undo.pop().expect("the log is longer than the mark");
+            let (slot, room, was_open) = self.undo.pop().expect("the log is longer than the mark");
             self.write(slot, room);
+            if !was_open {
+                self.open.remove(slot);
+            }
         }
     }
 
@@ -219,14 +224,6 @@ impl Board {
             self.domain_sums.len() - 1
         });
         &self.domain_sums[position].sums
-    }
-
-    /// The `count` nodes of `scope` with the most of `resource`.
-    pub fn roomiest(&self, fleet: &Fleet, resource: &Resource, scope: &NodeSet, count: usize) -> NodeSet {
-        let column = self.column_of(resource).map(|column| if column == GPU_ASK { GPU_SUM } else { column });
-        let amount = |slot| column.map_or_else(|| self.room(slot).get(resource), |column| self.value(column, slot));
-        let keys = scope.iter().map(|slot| (-amount(slot).0, fleet.rank(slot), slot));
-        keys.k_smallest_relaxed(count).map(|(.., slot)| slot).collect()
     }
 
     pub fn measure(&self, fleet: &Fleet, resource: &Resource, scope: &NodeSet) -> Measure {

@@ -28,6 +28,11 @@ pub struct Stock {
 }
 
 impl Stock {
+    /// The least that a node has, of those that have `amount` or more.
+    pub fn size_for(&self, amount: Amount) -> Option<Amount> {
+        self.sizes.range(amount..).next().map(|(size, _)| *size)
+    }
+
     pub fn largest(&self) -> Amount {
         self.sizes.last_key_value().map_or(Amount::ZERO, |(amount, _)| *amount)
     }

@@ -138,6 +138,10 @@ impl Question {
         search::solve(&self.problem, steps)
     }
 
+    pub fn node_count(&self) -> usize {
+        self.slots.len()
+    }
+
     pub fn spots(&self, answer: &[Assignment]) -> Vec<Spot> {
         answer.iter().map(|a| Spot { run: a.item, slot: self.slots[a.bin as usize], gpus: a.gpus }).collect()
     }

@@ -140,6 +140,12 @@ impl Room {
         }
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.scalars.add(&other.scalars, 1);
+        self.shares.resize(self.shares.len().max(other.shares.len()), 0);
+        self.shares.iter_mut().zip(&other.shares).for_each(|(free, more)| *free = WHOLE.min(*free + more));
+    }
+
     /// Whether `other` has at least as much of everything, device by device.
     pub fn is_within(&self, other: &Self) -> bool {
         self.scalars.iter().all(|(resource, amount)| amount <= other.scalars.get(resource))

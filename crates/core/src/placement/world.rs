@@ -22,6 +22,14 @@ pub struct World {
     pub lookahead: Lookahead,
 }
 
+impl Placer<'_> {
+    /// By plain best fit.
+    #[must_use]
+    pub fn plain(self) -> Self {
+        Self { lookahead: None, ..self }
+    }
+}
+
 impl World {
     pub fn new(order: ResourceOrder) -> Self {
         Self {
@@ -42,6 +50,10 @@ impl World {
     /// Makes placements on `now` look ahead to requests like the `recent` ones.
     pub fn reprice(&mut self, recent: &Recent) {
         self.lookahead.reprice(recent, &self.fleet, &mut self.now);
+    }
+
+    pub fn board(&mut self, when: When) -> &mut Board {
+        if when == When::Now { &mut self.now } else { &mut self.empty }
     }
 
     pub fn placer(&mut self, when: When) -> Placer<'_> {

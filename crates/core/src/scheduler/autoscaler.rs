@@ -46,10 +46,10 @@ impl Scheduler {
 
     /// Each class that more nodes could help, in queue order, with its number of groups.
     fn wanted(&self, counts: impl Fn(&Name) -> bool) -> impl Iterator<Item = (&Arc<Demand>, u32)> {
-        let classes = self.queue.heads_after(None).map(|(_, class)| self.queue.class(class));
+        let classes =
+            self.queue.heads().map(|(_, class)| self.queue.class(class)).filter(|class| !class.key.tier.spare);
         classes.filter(move |class| counts(&class.key.namespace)).filter_map(|class| {
-            let count =
-                self.namespaces.allowance(&class.key.namespace, &class.key.demand).min(class.members().len() as u32);
+            let count = self.policy.allowance(&class.key.namespace, &class.asks).min(class.members().len() as u32);
             (count > 0).then_some((&class.key.demand, count))
         })
     }
@@ -76,9 +76,9 @@ impl Scheduler {
     pub fn forecast(&self) -> Forecast {
         let mut world = self.world.plain_copy();
         let mut held = NodeSet::default();
-        for slot in self.holds.by_node.keys() {
-            world.now.set(*slot, self.ledger.standing(*slot).offer.clone());
-            held.insert(*slot);
+        self.claims.holds().chain(self.claims.promises()).for_each(|claim| held.insert_all(&claim.nodes()));
+        for slot in held.intersection(world.now.open()).iter() {
+            world.now.set(slot, self.ledger.standing(slot).offer.clone());
         }
         let idle = world.fleet.after(None).iter().filter(|slot| !held.contains(**slot));
         let idle =

@@ -2,8 +2,12 @@
 
 use itertools::Itertools;
 
-use super::Scheduler;
-use crate::{Group, GroupState, Time, Verdict, state::queue::Ticket};
+use super::{Scheduler, verdicts::verdict_of};
+use crate::{
+    GroupId, Time, Verdict,
+    policy::{Precedence, Ticket, Tier},
+    state::queue::ClassId,
+};
 
 /// Equal waiting groups.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,19 +22,33 @@ pub struct Backlog {
 
 impl Scheduler {
     /// Costs a step for each kind of waiting group, however many there are of it.
+    ///
+    /// Verdicts that a slice of work does not cover are those last known, until the chores have caught up.
     pub fn backlog(&mut self) -> Vec<Backlog> {
-        let heads = self.queue.heads_after(None).collect_vec();
-        let backlog = |(head, class): (Ticket, _)| Backlog {
-            verdict: self.verdict(class),
-            broken: self.groups.group(head.group).state != GroupState::Pending,
-            groups: self.queue.class(class).members().len(),
-            since: self.groups.wait(head.group).map_or(self.now, |wait| wait.since),
+        let heads =
+            self.queue.heads().filter(|(head, _)| self.groups.group(head.group).state.is_waiting()).collect_vec();
+        let end = self.slice_end();
+        let backlog = |(head, id): (Ticket, ClassId)| {
+            let class = self.queue.class(id);
+            let (broken, groups, never) = (class.key.tier.is_repair(), class.members().len(), class.never);
+            let verdict = if self.meter.read() < end || never.is_some_and(|(epoch, _)| epoch == self.capacity_epoch) {
+                self.verdict(id)
+            } else {
+                self.chores.behind |= self.chores.unjudged.insert(head.group);
+                verdict_of(never.is_some_and(|(_, never)| never), self.queue.sleep(id).block)
+            };
+            Backlog { verdict, broken, groups, since: self.groups.wait(head.group).map_or(self.now, |wait| wait.since) }
         };
         heads.into_iter().map(backlog).collect()
     }
 
-    /// Sorts snapshots of waiting groups as the queue does.
-    pub fn queue_order(group: &Group) -> impl Ord + use<> {
-        Ticket::of(group)
+    /// Sorts the waiting groups as the queue does. `None` for a group that does not wait.
+    pub fn queue_key(&self, id: GroupId) -> Option<QueueKey> {
+        let wait = self.groups.wait(id).filter(|_| self.groups.group(id).state.is_waiting())?;
+        let key = &self.queue.class(wait.class).key;
+        Some(QueueKey(key.tier, self.queue.line(&key.namespace)?.precedence, wait.ticket))
     }
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey(Tier, Precedence, Ticket);

@@ -30,6 +30,9 @@ impl Scheduler {
         while let Some(due) = self.next_deadline().filter(|due| is_due(*due)) {
             self.now = self.now.max(due);
             self.settle();
+            if self.chores.behind {
+                break;
+            }
         }
         self.now = self.now.max(now);
     }
@@ -53,21 +56,29 @@ impl Scheduler {
     pub(super) fn fire_timer(&mut self, early: bool) -> bool {
         let ready = |timer: Timer| (!early || timer < Timer::Timeout(GroupId(0))).then_some(timer);
         let Some(timer) = self.timers.take_due(self.now, ready) else { return false };
+        self.meter.charge(20);
         match timer {
             Timer::LeaseExpiry(lease) => self.end_lease(lease, LeaseChange::Expired),
             Timer::MaxRuntime(group) => _ = self.end_group(group, RemovalCause::MaxRuntime),
             Timer::KeepAlive(group) => _ = self.end_group(group, RemovalCause::KeepAlive),
+            Timer::DrainNotice(_, slot) => self.give_drain_notice(slot),
             Timer::DrainDeadline(_, slot) => {
                 let nodes = self.due_with(slot, |timer| matches!(timer, Timer::DrainDeadline(..)));
-                self.lose(&nodes.into_iter().collect(), LossCause::DrainDeadline);
+                let names = nodes.into_iter().map(|slot| self.world.fleet.node(slot).name().clone());
+                self.chores.doomed.extend(names.map(|name| (name, LossCause::DrainDeadline)));
             }
-            Timer::GraceOver(group) => _ = self.holds.stale.insert(group),
-            Timer::HoldLapse(group) => self.lapse(group),
-            Timer::Ripe(group) => self.ripen(group),
+            Timer::GraceOver(group) => _ = self.evictions.stale.insert(group),
+            Timer::PromiseLapse(group) => self.lapse(group),
+            Timer::ShieldFalls => {
+                self.queue.wake_shielded(self.now);
+                self.timers.set(Timer::ShieldFalls, self.queue.next_shield());
+            }
+            Timer::Review => self.begin_review(),
             Timer::Impatience(group) => self.review_patience(group),
             Timer::Timeout(group) => self.time_out(group),
             Timer::Warn(group) => self.warn(group),
-            Timer::Rewarn => self.rewarn(),
+            Timer::Judge => self.judge_all(),
+            Timer::Seniority => self.name_seniors(),
             Timer::ForgetRemoved => self.trim_removed(),
             Timer::ForgetNode(_, slot) => {
                 let nodes = self.due_with(slot, |timer| matches!(timer, Timer::ForgetNode(..)));

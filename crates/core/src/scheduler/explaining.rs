@@ -6,16 +6,17 @@ use itertools::Itertools;
 
 use super::{Scheduler, verdicts::verdict_of};
 use crate::{
-    Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, Name, Plan, Reason, Refusal, Resource, Seat, Total,
-    Unavailable, Verdict,
+    Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, Name, Namespace, Plan, Reason, Refusal, Resource,
+    Seat, Total, Unavailable, Verdict,
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
-    state::queue::{Explained, Ticket},
+    planning::{Claim, Planner, Way, WhatIf},
+    policy::{Asker, Shortage},
+    state::queue::{Block, Explained},
 };
 
 /// Bounds on the work of one explanation.
 const NODES_EXAMINED: usize = 1024;
-const ENDS_EXAMINED: usize = 4096;
 const RESOURCES_EXAMINED: usize = 8;
 
 impl Scheduler {
@@ -25,29 +26,38 @@ impl Scheduler {
     pub fn plan(&mut self, spec: &GroupSpec) -> Result<Plan, Refusal> {
         let group = self.next_group(Arc::new(spec.clone()), crate::Origin::default())?;
         let demand = Arc::new(self.demand_of(&group));
-        Ok(match self.find_way(&group, &demand) {
+        let asker = self.newcomer(&group, &demand);
+        // Room that is still being left is not free, and there is nobody to name.
+        let is_now = |way: Way| if way.waits && way.victims.is_empty() { Err(Block::Arrangement) } else { Ok(way) };
+        Ok(match self.find_way(&group, &asker, &demand).and_then(is_now) {
             Ok(way) => {
-                let evicts = way.victims.iter().map(|victim| self.groups.group(*victim).name()).collect_vec();
+                let evicts = way.victims.iter().map(|victim| self.groups.group(victim.group).name()).collect_vec();
                 let preempting = (!evicts.is_empty())
                     .then(|| Reason::Preempting { groups: Few::of(evicts.iter().cloned(), NAMES_LISTED) });
                 Plan {
                     explanation: Explanation { verdict: Verdict::Fits, reasons: preempting.into_iter().collect() },
                     decision: Some(self.decision(&group, &demand, &way.draft)),
-                    seats: self.seat(&group, &demand, way.draft, |_, _, _, _| {}).to_vec(),
+                    seats: self.seat(&group, group.wanted(), &demand, way.draft, |_, _, _, _| {}).to_vec(),
                     evicts,
                 }
             }
             Err(block) => {
-                let verdict = verdict_of(self.never_fits(&group, &demand), block);
+                let verdict =
+                    verdict_of(self.policy.final_shortage(&asker).is_some() || self.never_fits(&group, &demand), block);
                 let seats = vec![Seat::default(); spec.bundles.len() as usize];
-                Plan { explanation: self.diagnose(&group, &demand, verdict), seats, evicts: Vec::new(), decision: None }
+                Plan {
+                    explanation: self.diagnose(&group, &asker, &demand, verdict),
+                    seats,
+                    evicts: Vec::new(),
+                    decision: None,
+                }
             }
         })
     }
 
     /// `None` unless the group waits. Equal groups share the work, and may reuse an answer up to `max_age` old.
     pub fn explain(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
-        let (class, group) = (self.groups.wait(id)?.class, self.groups.group(id).clone());
+        let class = self.groups.wait(id)?.class;
         let verdict = self.verdict(class);
         let known = self.queue.class(class);
         let reusable = known.explained.as_ref().filter(|last| {
@@ -58,65 +68,100 @@ impl Scheduler {
         let mut explanation = match reusable {
             Some(last) => last.explanation.clone(),
             None => {
-                let explanation = self.diagnose(&self.groups.group(head.group).clone(), &demand, verdict);
+                let first = self.groups.group(head.group).clone();
+                let explanation = self.diagnose(&first, &self.asker(&first), &demand, verdict);
                 let (at, revision, capacity_epoch) = (self.now, self.revision, self.capacity_epoch);
                 let explained = Explained { at, revision, capacity_epoch, explanation: explanation.clone() };
                 self.queue.class_mut(class).explained = Some(Box::new(explained));
                 explanation
             }
         };
-        if head.group != id {
-            // The first of the class would take that room.
-            explanation.reasons.retain(|reason| !matches!(reason, Reason::EstimatedStart { .. }));
-        }
         let advice = explanation.reasons.iter().position(Reason::is_advice).unwrap_or(explanation.reasons.len());
-        let standing = self.standing_in_queue(&group, verdict, head.group != id);
+        let standing = self.standing_in_queue(id, verdict);
         explanation.reasons.splice(advice..advice, standing);
         Some(explanation)
     }
 
     /// The reasons that differ between equal groups.
-    fn standing_in_queue(&mut self, group: &Group, verdict: Verdict, behind_equals: bool) -> Vec<Reason> {
-        let mut reasons = Vec::new();
-        if verdict != Verdict::Never {
-            reasons.push(Reason::Queued { place: self.queue.place(Ticket::of(group)), of: self.queue.len() });
+    fn standing_in_queue(&mut self, id: GroupId, verdict: Verdict) -> Vec<Reason> {
+        let wait = self.groups.wait(id).expect("only waiters are explained");
+        if verdict == Verdict::Never || self.queue.class(wait.class).key.tier.spare {
+            return Vec::new();
         }
-        if let Some(hold) = self.holds.by_group.get(&group.id) {
-            let victims =
-                hold.victims.iter().flatten().filter_map(|victim| self.group(*victim)).map(|victim| victim.name());
-            reasons.extend(Few::of(victims, NAMES_LISTED).unless_empty().map(|groups| Reason::Preempting { groups }));
-            reasons.push(Reason::Holding { nodes: self.names(&hold.nodes) });
-            let start = hold.start.filter(|at| behind_equals && *at > self.now);
-            reasons.extend(start.map(|at| Reason::EstimatedStart { at, wait: at.since(self.now) }));
-        }
+        let mut reasons =
+            vec![Reason::Queued { place: self.queue.place(wait.class, wait.ticket), of: self.queue.len() }];
+        let victims = self.evictions.victims(id).iter().map(|victim| self.groups.group(victim.group).name());
+        reasons.extend(Few::of(victims, NAMES_LISTED).unless_empty().map(|groups| Reason::Preempting { groups }));
+        let held = self.claims.of(id).and_then(|claim| self.names(&claim.nodes()).unless_empty());
+        reasons.extend(held.map(|nodes| Reason::Holding { nodes }));
+        reasons.extend(self.expected_start(id).map(|at| Reason::EstimatedStart { at, wait: at.since(self.now) }));
         reasons
     }
 
-    fn diagnose(&mut self, group: &Group, demand: &Demand, verdict: Verdict) -> Explanation {
-        let (mut reasons, free) = (Vec::new(), verdict != Verdict::Never);
-        let of = group.spec.bundles.len();
-        if group.placed_at.is_some() && group.state != crate::GroupState::Pending {
-            reasons.push(Reason::Broken { missing: demand.count(), of });
-        }
-        if let Some(excess) = self.namespaces.excess(&group.spec.namespace, demand) {
-            reasons.push(excess);
-            if free {
-                return Explanation { verdict, reasons };
+    /// Why the asker's limits keep it waiting, if they do.
+    fn limits_against(&self, asker: &Asker) -> Vec<Reason> {
+        let shortage = self.policy.final_shortage(asker).or_else(|| match self.scene().excess(asker) {
+            Ok(excess) => excess.into_iter().next().map(|shortage| (shortage, true)),
+            Err(shortage) => Some((shortage, false)),
+        });
+        let Some((Shortage { resource, asked, held, claimed, limit }, own)) = shortage else { return Vec::new() };
+        let claims = self.claims.holds().chain(self.claims.promises()).filter(|claim| {
+            let competes = if own { claim.namespace == asker.namespace } else { claim.firm };
+            competes && claimed > Total::ZERO && claim.asks.get(&resource) > Total::ZERO
+        });
+        let ahead = self.holders(asker, claims);
+        let reason = if own {
+            Reason::OverQuota {
+                namespace: asker.namespace.clone(),
+                resource,
+                asked,
+                reserved: held,
+                claimed,
+                quota: limit,
             }
+        } else {
+            let unfilled = |(limits, _): &(&Arc<Namespace>, _)| {
+                let mut guarantee = self.policy.shares.guarantee(&limits.name);
+                limits.name != asker.namespace
+                    && guarantee.any(|(other, most, tab)| *other == resource && (tab.firm < most || asked > limit))
+            };
+            let namespaces = Few::of(self.policy.shares.limited().filter(unfilled), NAMES_LISTED)
+                .map(|(limits, _)| limits.name.clone());
+            Reason::Guaranteed { resource, asked, available: Total((limit.0 - held.0 - claimed.0).max(0)), namespaces }
+        };
+        [reason].into_iter().chain(ahead).collect()
+    }
+
+    fn diagnose(&mut self, group: &Group, asker: &Asker, demand: &Arc<Demand>, verdict: Verdict) -> Explanation {
+        let mut reasons = Vec::new();
+        if asker.rank.tier.is_repair() {
+            reasons.push(Reason::Broken { missing: demand.count(), of: group.floor() });
+        }
+        let limits = self.limits_against(asker);
+        let (limited, free) = (!limits.is_empty(), verdict != Verdict::Never || !self.never_fits(group, demand));
+        reasons.extend(limits);
+        if limited && free {
+            return Explanation { verdict, reasons };
         }
         // A group that is beyond repair does not fit afresh either, and that is the simpler thing to say.
-        let whole = (!free).then(|| self.whole_demand(group));
-        let (demand, when) = whole.as_ref().map_or((demand, When::Now), |whole| (whole, When::Empty));
-        self.show_holds_to(self.asker(group));
+        let whole = (!free && group.state.is_waiting()).then(|| self.whole_demand(group));
+        let (demand, when) = (whole.as_ref().unwrap_or(demand), if free { When::Now } else { When::Empty });
+        let Planner { scene, world, withheld, .. } = self.planner();
+        let (mut view, _) = WhatIf::view_for(world, &scene, withheld, asker, None);
+        let world = &mut *view;
 
-        let diagnosis = explain::diagnose(&mut self.world.placer(when), demand, free);
+        let diagnosis = explain::diagnose(&mut world.placer(when), demand, free);
         match verdict {
             Verdict::Undecided => reasons.push(Reason::Searching),
             _ => reasons.extend(diagnosis.reasons),
         }
         if !matches!(reasons.last(), Some(Reason::UnknownResource { .. } | Reason::UnknownLabel { .. })) {
-            reasons.extend(explain::tally(&mut self.world, demand.shape(diagnosis.run), free));
+            reasons.extend(explain::tally(world, demand.shape(diagnosis.run), free));
         }
+        // Advice for a group that may well fit is idle, and each variant of a hard group is hard to plan too.
+        let advised = demand.anchors.is_empty() && verdict != Verdict::Undecided;
+        let advice = advised.then(|| explain::advise(world, when, demand, diagnosis.run, &diagnosis.resource));
+        drop(view);
         if free {
             let open = self.world.now.open().clone();
             let useful = self.world.placer(When::Empty).fitting(demand.shape(diagnosis.run), &open);
@@ -129,15 +174,14 @@ impl Scheduler {
                 holders = found.find(|holders| !holders.is_empty()).unwrap_or_default();
             }
             reasons.extend(holders);
-            reasons.extend(self.holds_against(group, &useful));
-            reasons.extend(self.estimate(group, demand));
+            let withheld = useful.intersection(&self.withheld);
+            reasons.extend(
+                self.holders(asker, withheld.iter().flat_map(|slot| self.claims.on(slot)).map(|part| &part.claim)),
+            );
         }
         reasons.extend(self.absentees(demand, when));
         reasons.extend(self.pending_nodes.as_ref().map(|_| Reason::Autoscaler));
-        // Advice for a group that may well fit is idle, and each variant of a hard group is hard to plan too.
-        if demand.anchors.is_empty() && verdict != Verdict::Undecided {
-            reasons.extend(explain::advise(&mut self.world, when, demand, diagnosis.run, &diagnosis.resource));
-        }
+        reasons.extend(advice.into_iter().flatten());
         Explanation { verdict, reasons }
     }
 
@@ -197,25 +241,11 @@ impl Scheduler {
             .collect()
     }
 
-    fn holds_against(&self, group: &Group, useful: &NodeSet) -> Option<Reason> {
-        let asker = self.asker(group);
-        let holds = self
-            .holds
-            .by_group
-            .values()
-            .filter(|hold| hold.binds(asker) && !hold.nodes.intersection(useful).is_empty());
-        let holders = holds.sorted_by_key(|hold| hold.ticket).map(|hold| self.groups.group(hold.ticket.group).name());
-        Few::of(holders, NAMES_LISTED).unless_empty().map(|groups| Reason::HeldForOthers { groups })
-    }
-
-    fn estimate(&mut self, group: &Group, demand: &Demand) -> Option<Reason> {
-        let at = self.holds.by_group.get(&group.id).and_then(|hold| hold.start).or_else(|| {
-            let scope = self.unheld_nodes(group);
-            let plan = self.plan_on_known_ends(group, demand, &scope, ENDS_EXAMINED);
-            self.show_holds_to(self.asker(group));
-            plan.map(|(at, _)| at)
-        })?;
-        (at > self.now).then(|| Reason::EstimatedStart { at, wait: at.since(self.now) })
+    /// Names the groups of those of `claims` that bind the asker.
+    fn holders<'a>(&self, asker: &Asker, claims: impl Iterator<Item = &'a Arc<Claim>>) -> Option<Reason> {
+        let ranks = claims.filter(|claim| claim.binds(asker)).map(|claim| claim.rank).sorted_unstable().dedup();
+        let groups = Few::of(ranks, NAMES_LISTED).map(|rank| self.groups.group(rank.ticket.group).name());
+        groups.unless_empty().map(|groups| Reason::HeldForOthers { groups })
     }
 
     /// Nodes that take nothing now, and with which the demand would fit.

@@ -46,7 +46,7 @@ impl Scheduler {
 
     /// The group that a create would make.
     pub(super) fn next_group(&self, spec: Arc<GroupSpec>, origin: Origin) -> Result<Group, Refusal> {
-        self.namespaces.allow_priority(&spec.namespace, spec.priority)?;
+        self.policy.allow_priority(&spec.namespace, spec.priority)?;
         Ok(Group {
             id: GroupId(self.counters.group + 1),
             priority: spec.priority,
@@ -60,6 +60,8 @@ impl Scheduler {
             placed_at: None,
             decision: None,
             notice: None,
+            guest_of: Box::default(),
+            extending_from: None,
         })
     }
 
@@ -79,13 +81,10 @@ impl Scheduler {
         if priority == group.priority {
             return Ok(group);
         }
-        self.namespaces.allow_priority(&group.spec.namespace, priority)?;
+        self.policy.allow_priority(&group.spec.namespace, priority)?;
         self.log(EventKind::PriorityChanged { from: group.priority, to: priority }, Some(&group), &NodeSet::default());
-        if let Some(notice) = &group.notice {
-            self.drop_hold(notice.for_group.id);
-        }
+        self.evictions.preemptors(id).into_iter().for_each(|preemptor| self.break_promise(preemptor));
         let changed = self.store(Group { priority, ..Group::clone(self.groups.group(id)) });
-        self.someone_gives_way |= group.spec.preemptible && group.holds_room();
         self.settle();
         Ok(self.group(id).map_or(changed, Arc::clone))
     }
@@ -123,10 +122,6 @@ impl Scheduler {
         self.groups.after(after)
     }
 
-    pub fn waiting_count(&self) -> usize {
-        self.queue.len()
-    }
-
     pub(super) fn live_group(&self, id: GroupId) -> Result<&Arc<Group>, Refusal> {
         let group = self.group(id).ok_or_else(|| Refusal::NoSuchGroup(id.to_string()))?;
         if group.state.is_removed() { Err(Refusal::GroupRemoved(group.name())) } else { Ok(group) }
@@ -147,12 +142,12 @@ impl Scheduler {
     }
 
     pub(super) fn time_out(&mut self, id: GroupId) {
-        let undecided = self.groups.wait(id).is_some_and(|wait| self.queue.class(wait.class).block == Block::Undecided);
-        if self.holds.is_claimant(id) {
+        let undecided = self.groups.wait(id).is_some_and(|wait| self.queue.sleep(wait.class).block == Block::Undecided);
+        if self.claims.is_promised(id) {
             // Others are being evicted for it, which must not be in vain.
-            self.timers.set(Timer::Timeout(id), self.timers.get(Timer::HoldLapse(id)));
+            self.timers.set(Timer::Timeout(id), self.timers.get(Timer::PromiseLapse(id)));
         } else if undecided && self.groups.group(id).is_now_or_never() && self.searches.is_busy() {
-            self.reprieved.push(id);
+            self.chores.reprieved.push(id);
         } else {
             self.end_group(id, RemovalCause::Timeout);
         }

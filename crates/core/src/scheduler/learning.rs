@@ -1,7 +1,7 @@
 //! Learns from arrivals which GPU shapes to keep room for.
 
 use super::Scheduler;
-use crate::{Group, Policy, Record, placement::When};
+use crate::{Group, Policy, Record, placement::When, planning::WhatIf};
 
 impl Scheduler {
     /// It comes after the group's own placement, so that `plan` and `create` see the same prices.
@@ -17,8 +17,6 @@ impl Scheduler {
             self.save(Record::RecentShapes(shapes.into()));
         }
         if self.settings.policy == Policy::LookAhead {
-            // Otherwise the prices would depend on who looked at the board last, which may have been a `plan`.
-            self.show_holds_to(self.asker(group));
             self.world.reprice(&self.recent);
         }
     }
@@ -27,12 +25,12 @@ impl Scheduler {
     pub(super) fn recall(&mut self) {
         self.world.lookahead.turn = self.counters.group;
         if self.settings.policy == Policy::LookAhead && self.recent.seen() > 0 {
-            let mark = self.world.now.mark();
-            for slot in self.world.empty.open().iter() {
-                self.world.now.suppose(slot, self.ledger.account(slot).free(self.world.fleet.node(slot)));
+            let mut heard = WhatIf::new(&mut self.world, When::Now);
+            for slot in heard.empty.open().clone().iter() {
+                let room = self.ledger.account(slot).free(heard.fleet.node(slot));
+                heard.suppose(slot, room);
             }
-            self.world.reprice(&self.recent);
-            self.world.now.rollback(mark);
+            heard.reprice(&self.recent);
         }
     }
 }

@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 use hashbrown::HashMap;
 use itertools::Itertools;
 
-use super::Scheduler;
+use super::{Scheduler, stirring::Stir};
 use crate::{
     Change, Devices, EventKind, GpuHealth, Group, GroupId, Key, Lease, LeaseChange, LeaseId, LeaseRequest, LeaseView,
-    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause,
+    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause, Time, Total,
+    Totals,
     placement::{NodeSet, Room, Slot},
-    state::{holds::Asker, intake::Burden, ledger::Holding, queue::Ticket, timers::Timer},
+    policy::{Held, Threshold},
+    state::{intake::Burden, ledger::Holding, timers::Timer},
 };
 
 /// Finds leases, which the ledger keeps by node.
@@ -64,20 +66,29 @@ impl Scheduler {
         if node.drain.is_some() {
             return Err(Refusal::NodeDrained(node.name().clone()));
         }
-        self.namespaces.allow_lease(&request.namespace, &request.resources)?;
+        let (scene, asker) =
+            (self.scene(), self.policy.lessee(&request.namespace, Totals::of([(&request.resources, 1)])));
+        if let Some(short) =
+            scene.excess(&asker).map_err(|short| Refusal::LeaseGuaranteed { resource: short.resource })?.pop()
+        {
+            let (asked, reserved, quota) = (short.asked, Total(short.held.0 + short.claimed.0), short.limit);
+            return Err(Refusal::LeaseOverQuota {
+                namespace: asker.namespace,
+                resource: short.resource,
+                asked,
+                reserved,
+                quota,
+            });
+        }
         // What runs there is not known, so the lease could land on a busy GPU.
         if self.ledger.account(slot).silent {
             return Err(Refusal::NodeSilent(node.name().clone()));
         }
         // Such a lease is the latest of arrivals, so it may not take what is kept for a waiting group.
-        let held = self.holds.on(slot).filter(|(hold, _)| hold.binds(Asker { ticket: Ticket::LAST, end: None }));
-        let room = held.map_or_else(|| self.ledger.account(slot).free(node), |(_, held)| held.spare.clone());
-        let place = || match self.holds.on(slot) {
-            Some(_) => {
-                format!("the unreserved room of node `{}`, beside what is held for a waiting group,", node.name())
-            }
-            None => format!("the unreserved room of node `{}`", node.name()),
-        };
+        let held = self.withheld.contains(slot);
+        let room = if held { scene.room_for(&asker, slot, |_, _| false) } else { self.world.now.room(slot).clone() };
+        let beside = if held { ", beside what is held for a waiting group," } else { "" };
+        let place = || format!("the unreserved room of node `{}`{beside}", node.name());
         devices_in(&room, &request.resources, place).map_err(|refusal| match refusal {
             Refusal::LeaseTooLarge { resource: Resource::Gpu, asked, left, .. }
                 if asked.0 <= left.0 + i128::from(ONE) * node.suspect_gpus().len() as i128 =>
@@ -94,14 +105,19 @@ impl Scheduler {
         slot: Slot,
         request: &LeaseRequest,
     ) -> Result<(Resources, Devices, Option<LeasedBundle>), Refusal> {
-        if group.notice.is_some() {
+        let keep = group.notice.as_ref().map_or(u32::MAX, |notice| notice.keep);
+        if keep <= request.bundle.unwrap_or(0) {
             return Err(Refusal::BeingEvicted(group.name()));
+        }
+        if self.must_leave(slot, Some(group)).is_some_and(|deadline| deadline <= self.now + self.settings.grace) {
+            return Err(Refusal::NodeDrained(request.node.clone()));
         }
         let ask = |holding: &Holding| {
             if request.resources.is_empty() { holding.shape.resources.clone() } else { request.resources.clone() }
         };
         let (account, node) = (self.ledger.account(slot), self.world.fleet.node(slot));
         let holdings = account.holdings(group.id);
+        let holdings = &holdings[..holdings.partition_point(|holding| holding.index < keep)];
         let holding = match request.bundle {
             Some(index) => holdings
                 .iter()
@@ -222,7 +238,7 @@ impl Scheduler {
             entry.leases.insert(lease.id);
             self.count_use(group, 1);
         }
-        self.recount_quota(&lease.namespace, |namespace| namespace.count_lease(&lease, 1));
+        self.recount(&lease.namespace, &Held::default(), &Held::by_lease(&lease));
         self.ledger.touch(slot).put_lease(lease);
     }
 
@@ -239,7 +255,17 @@ impl Scheduler {
         let Some(slot) = self.leases.nodes.remove(&id) else { return };
         let lease = self.ledger.touch(slot).remove_lease(id).expect("the index follows the ledger");
         self.log_lease(how, slot, &lease);
-        self.recount_quota(&lease.namespace, |namespace| namespace.count_lease(&lease, -1));
+        self.recount(&lease.namespace, &Held::by_lease(&lease), &Held::default());
+        if let Some(bundle) = lease.bundle {
+            self.evictions.outdate(bundle.group);
+        }
+        if lease.revocation.is_some()
+            || lease.bundle.is_some_and(|bundle| {
+                self.groups.get(bundle.group).is_some_and(|entry| entry.listed < Some(Threshold::NOBODY))
+            })
+        {
+            self.stir(Stir::UseEnded);
+        }
         self.effects.changes.push(Change::Delete(Key::Lease(id)));
         self.intake.subtract(&lease.namespace, Burden::of_lease(&lease));
         self.leases.requests.remove(&(lease.namespace.clone(), lease.request_id.clone()));
@@ -252,11 +278,13 @@ impl Scheduler {
     }
 
     pub(super) fn count_use(&mut self, id: GroupId, change: i32) {
-        let Some(entry) = self.groups.count_use(id, change, self.now) else { return };
-        self.holds.stale.extend(entry.group.notice.as_ref().map(|notice| notice.for_group.id));
-        let expendable = entry.group.spec.preemptible && !entry.in_use();
-        self.someone_gives_way |= expendable && !self.groups.occupants.movable.is_empty();
-        self.review_patience(id);
+        if self.groups.count_use(id, change, self.now).is_none() {
+            return;
+        }
+        self.evictions.outdate(id);
+        if self.groups.occupants.broken.contains(&id) {
+            self.timers.set(Timer::Impatience(id), Some(self.now));
+        }
         self.restart_keep_alive(id);
     }
 
@@ -276,15 +304,34 @@ impl Scheduler {
         leases.into_iter().for_each(|id| self.revoke(slot, id, RevocationCause::HardwareLost));
     }
 
+    /// The deadline of the node's drain, unless `group` ends before it anyway.
+    fn must_leave(&self, slot: Slot, group: Option<&Group>) -> Option<Time> {
+        let deadline = self.world.fleet.node(slot).drain?.deadline?;
+        group.and_then(Group::known_end).is_none_or(|end| end > deadline).then_some(deadline)
+    }
+
+    pub(super) fn give_drain_notice(&mut self, slot: Slot) {
+        let group = |lease: &Lease| lease.bundle.and_then(|bundle| self.group(bundle.group)).map(|group| &**group);
+        let leases =
+            self.ledger.account(slot).leases.values().filter(|lease| self.must_leave(slot, group(lease)).is_some());
+        leases
+            .map(|lease| lease.id)
+            .collect_vec()
+            .into_iter()
+            .for_each(|id| self.revoke(slot, id, RevocationCause::Drained));
+    }
+
     /// The lease keeps its room until it is released or expires.
     fn revoke(&mut self, slot: Slot, id: LeaseId, cause: RevocationCause) {
         let lease = &self.ledger.account(slot).leases[&id];
         if lease.revocation.is_none() {
-            let revocation = Some(Revocation { cause, deadline: self.now + self.settings.grace });
+            let drained = self.must_leave(slot, None).filter(|_| cause == RevocationCause::Drained);
+            let revocation = Some(Revocation { cause, deadline: drained.unwrap_or(self.now + self.settings.grace) });
             let lease = Arc::new(Lease { revocation, ..Lease::clone(lease) });
             self.save(Record::Lease(lease.clone()));
             self.log_lease(LeaseChange::Revoked, slot, &lease);
             self.ledger.touch(slot).put_lease(lease);
+            self.stir(Stir::Room(slot));
         }
     }
 }

@@ -5,15 +5,34 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::Scheduler;
+use super::{Scheduler, stirring::Stir};
 use crate::{
     Devices, EventKind, Group, GroupId, GroupState, Loss, LossCause, LossPolicy, Node, RemovalCause, RevocationCause,
     placement::{NodeSet, Slot},
     state::timers::Timer,
 };
 
+/// A mass loss is taken so many nodes at a time.
+const NODES_AT_A_STEP: usize = 256;
+
 impl Scheduler {
-    /// All of `nodes` go before any repair, so that none lands on one of them.
+    /// Loses some of the doomed nodes. They take nothing new meanwhile, and repairs wait until all are gone.
+    pub(super) fn lose_doomed(&mut self) -> bool {
+        let Some((_, cause)) = self.chores.doomed.front().cloned() else { return false };
+        let names = std::iter::from_fn(|| self.chores.doomed.pop_front_if(|(_, other)| *other == cause));
+        let still_doomed = |slot: &Slot| match cause {
+            LossCause::DrainDeadline => self.ledger.standing(*slot).closes <= self.now,
+            _ => self.ledger.account(*slot).silent,
+        };
+        let nodes = names
+            .take(NODES_AT_A_STEP)
+            .filter_map(|(name, _)| self.world.fleet.slot(&name))
+            .filter(still_doomed)
+            .collect();
+        self.lose(&nodes, cause);
+        true
+    }
+
     pub(super) fn lose(&mut self, nodes: &NodeSet, cause: LossCause) {
         let mut lost: BTreeMap<GroupId, BTreeSet<u32>> = BTreeMap::new();
         for slot in self.world.fleet.sorted(nodes) {
@@ -84,6 +103,11 @@ impl Scheduler {
         let nodes = self.release(&group, RevocationCause::HardwareLost, lost);
         self.log(EventKind::BundlesLost { bundles: indices.len() as u32, cause }, Some(&group), &nodes);
         group.vacate(lost);
+        if indices.first() >= Some(&group.floor()) && group.holds_room() {
+            // Spare bundles are simply placed again when there is room.
+            self.store(group);
+            return;
+        }
         match group.spec.on_node_loss {
             LossPolicy::Repair => {}
             LossPolicy::Restart => {
@@ -103,36 +127,38 @@ impl Scheduler {
         if group.state == GroupState::Created {
             group.state = GroupState::Rescheduling { since: self.now };
         }
-        if let Some(notice) = &self.groups.group(id).notice {
-            self.holds.stale.insert(notice.for_group.id);
-        }
         self.store(group);
     }
 
-    /// Notes since when each broken group can never be whole. False if that is up to date.
-    pub(super) fn judge_broken(&mut self) -> bool {
-        if !std::mem::take(&mut self.rejudge_broken) {
-            return false;
-        }
-        for id in self.groups.occupants.broken.clone() {
-            let never = self.is_never(self.groups.wait(id).expect("broken groups wait").class);
-            let wait = self.groups.wait_mut(id).expect("broken groups wait");
-            wait.never_since = never.then(|| wait.never_since.unwrap_or(self.now));
-            self.review_patience(id);
-        }
-        true
-    }
-
-    /// Works out to whom a broken group must give way by now, and when that next changes.
+    /// Works out to whom a broken group must give way by now, whether its quota is still kept, and when that changes.
     pub(super) fn review_patience(&mut self, id: GroupId) {
-        let Some(entry) = self.groups.get(id).filter(|_| self.groups.occupants.broken.contains(&id)) else { return };
-        let movable_at = entry.group.waiting_since() + self.settings.repair_patience;
-        let hopeless_at =
-            entry.wait.as_ref().and_then(|wait| wait.never_since).map(|since| since + self.settings.never_patience);
-        let movable = !entry.in_use() && movable_at <= self.now;
-        let hopeless = movable && hopeless_at.is_some_and(|at| at <= self.now);
-        self.someone_gives_way |= self.groups.occupants.set_movable(id, movable, hopeless);
+        let Some((entry, wait)) = self.groups.get(id).zip(self.groups.wait(id)).filter(|(_, wait)| wait.repair) else {
+            return;
+        };
+        let (group, holds_room) = (entry.group.clone(), entry.placed_end > 0);
+        let movable_at = holds_room.then(|| group.waiting_since() + self.settings.repair_patience);
+        let hopeless_at = wait.never_since.map(|since| since + self.settings.never_patience);
+        let given_up = hopeless_at.is_some_and(|at| at <= self.now);
+        // Until a node has been heard, nothing says that the bundles on it are unused.
+        let heard = || self.nodes_of(&group).iter().all(|slot| !self.ledger.account(slot).silent);
+        let movable = movable_at.is_some_and(|at| at <= self.now) && !entry.in_use() && heard();
+        let (before, after) = ((entry.movable, entry.hopeless), (movable, movable && given_up));
+        let (class, lacks) = (wait.class, Box::new(self.queue.class(wait.class).asks.clone()));
         self.timers
-            .set(Timer::Impatience(id), [movable_at].into_iter().chain(hopeless_at).filter(|at| *at > self.now).min());
+            .set(Timer::Impatience(id), movable_at.into_iter().chain(hopeless_at).filter(|at| *at > self.now).min());
+
+        let entry = self.groups.get_mut(id).expect("just found");
+        (entry.movable, entry.hopeless) = after;
+        let mending = &mut entry.wait.as_mut().expect("just found").mending;
+        if mending.is_some() == given_up {
+            *mending = (!given_up).then(|| lacks.clone());
+            self.policy.shares.count_mending(&group, &lacks, if given_up { -1 } else { 1 }, self.now);
+            self.stir(if given_up { Stir::Relief(&group.spec.namespace) } else { Stir::Plans });
+        }
+        if before != after {
+            self.relist(id);
+            self.restate(id, after > before);
+            self.queue.wake(class);
+        }
     }
 }

@@ -1,7 +1,7 @@
-//! The commands, and the rules that tie the books together.
+//! The commands, and the chores that carry out their consequences.
 //!
-//! A command changes the ledger and the records, and then calls `settle`, which draws every consequence. So between
-//! commands no waiting group could start, and no timer is overdue.
+//! A command changes the ledger and the records, and then calls `settle`, which does chores until none is left. Then no
+//! waiting group could start, and no timer is overdue. A server has it stop after a slice of work, and go on later.
 
 mod audit;
 mod autoscaler;
@@ -9,7 +9,6 @@ mod backlog;
 mod clock;
 mod explaining;
 mod groups;
-mod holding;
 mod learning;
 mod leases;
 mod loss;
@@ -17,25 +16,35 @@ mod namespaces;
 mod nodes;
 mod placing;
 mod preemption;
+mod queueing;
 mod records;
+mod retrying;
+mod reviewing;
 mod status;
+mod stirring;
 mod verdicts;
-mod victims;
-mod waking;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
-pub use backlog::Backlog;
+pub use backlog::{Backlog, QueueKey};
 
 use crate::{
-    Bundles, Change, Counters, Effects, Event, EventKind, Group, GroupId, Name, NodeBatch, Overdue, Record, Settings,
-    Time,
+    Bundles, Change, Counters, Effects, Event, EventKind, Group, GroupId, LossCause, Name, NodeBatch, Overdue, Record,
+    Settings, Time,
     placement::{NodeSet, Recent, World},
+    planning::{Claims, Meter, Planner, Rosters, Scene},
+    policy::Policy,
     state::{
-        census::Census, holds::Holds, intake::Intake, ledger::Ledger, namespaces::Namespaces, queue::Queue,
-        registry::Registry, searches::Searches, timers::Timers, wake::Wake,
+        census::Census, evictions::Evictions, intake::Intake, ledger::Ledger, offers::Offers, queue::Queue,
+        registry::Registry, searches::Searches, timers::Timers,
     },
 };
+
+/// About half a millisecond.
+const STEPS_IN_A_SLICE: u64 = 25_000;
 
 /// One thread owns it. Reads that take `&mut self` fill caches, and change nothing that is stored.
 #[derive(Debug)]
@@ -44,35 +53,59 @@ pub struct Scheduler {
     now: Time,
     counters: Counters,
     stored_counters: Counters,
-    world: World,
+    policy: Policy,
+
+    // What is.
     ledger: Ledger,
     groups: Registry,
-    intake: Intake,
-    queue: Queue,
-    wake: Wake,
-    holds: Holds,
-    timers: Timers,
-    searches: Searches,
-    namespaces: Namespaces,
     leases: leases::Index,
-    census: Census,
+    intake: Intake,
     recent: Recent,
     constraints: Arc<Bundles>,
     /// `Some` while an autoscaler is connected.
     pending_nodes: Option<Vec<NodeBatch>>,
+
+    // What is derived from it.
+    world: World,
+    /// The nodes that have more room than the board shows: it is claimed, or only for work that ends before a drain.
+    withheld: NodeSet,
+    rosters: Rosters,
+    census: Census,
     /// Rises with each change to a group or to room.
     revision: u64,
     /// Rises with each change to what the cluster could hold if it were empty.
     capacity_epoch: u64,
-    /// Whether broken groups must be checked again for never fitting.
-    rejudge_broken: bool,
-    /// Moving or evicting a group may now do what it could not, though no room came free.
-    someone_gives_way: bool,
+
+    // Who waits, and for what.
+    queue: Queue,
+    offers: Offers,
+    claims: Claims,
+    evictions: Evictions,
+    plans: reviewing::Plans,
+    searches: Searches,
+
+    timers: Timers,
+    chores: Chores,
+    meter: Meter,
+    effects: Effects,
+}
+
+/// Work that is under way.
+#[derive(Debug, Default)]
+struct Chores {
+    /// `settle` stops after a slice of work.
+    sliced: bool,
+    /// It did stop.
+    behind: bool,
+    /// Nodes that are to be declared lost.
+    doomed: VecDeque<(Name, LossCause)>,
+    /// Waiting groups whose verdict may have changed, and that someone or something depends on.
+    unjudged: BTreeSet<GroupId>,
     /// Now-or-never groups whose search still runs.
     reprieved: Vec<GroupId>,
     /// Groups to warn of, under the first member of their class.
     overdue: BTreeMap<GroupId, Vec<GroupId>>,
-    effects: Effects,
+    pass: retrying::Pass,
 }
 
 impl Scheduler {
@@ -83,26 +116,28 @@ impl Scheduler {
             now,
             counters: Counters::default(),
             stored_counters: Counters::default(),
+            policy: Policy::default(),
             ledger: Ledger::default(),
             groups: Registry::default(),
-            intake: Intake::default(),
-            queue: Queue::default(),
-            wake: Wake::default(),
-            holds: Holds::default(),
-            timers: Timers::default(),
-            searches: Searches::default(),
-            namespaces: Namespaces::default(),
             leases: leases::Index::default(),
-            census: Census::default(),
+            intake: Intake::default(),
             recent: Recent::default(),
             constraints: Arc::default(),
             pending_nodes: None,
+            withheld: NodeSet::default(),
+            rosters: Rosters::default(),
+            census: Census::default(),
             revision: 0,
             capacity_epoch: 0,
-            rejudge_broken: false,
-            someone_gives_way: false,
-            reprieved: Vec::new(),
-            overdue: BTreeMap::new(),
+            queue: Queue::default(),
+            offers: Offers::default(),
+            claims: Claims::default(),
+            evictions: Evictions::default(),
+            plans: reviewing::Plans::default(),
+            searches: Searches::default(),
+            timers: Timers::default(),
+            chores: Chores::default(),
+            meter: Meter::default(),
             effects: Effects::default(),
         }
     }
@@ -111,28 +146,74 @@ impl Scheduler {
         &self.settings
     }
 
+    /// From now on no command does more than a slice of chores. The caller must `catch_up` while it `is_behind`.
+    pub fn work_in_slices(&mut self) {
+        self.chores.sliced = true;
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.chores.behind
+    }
+
+    /// Does another slice of chores.
+    pub fn catch_up(&mut self) {
+        self.settle();
+    }
+
+    /// All the work done so far, in steps of roughly 20 ns. It is the same on every machine.
+    pub fn steps(&self) -> u64 {
+        self.meter.read()
+    }
+
     /// All that has happened since the last call.
     pub fn take_effects(&mut self) -> Effects {
         if std::mem::replace(&mut self.stored_counters, self.counters) != self.counters {
             self.save(Record::Counters(self.counters));
         }
         self.effects.overdue =
-            std::mem::take(&mut self.overdue).into_values().map(|groups| Overdue { groups }).collect();
+            std::mem::take(&mut self.chores.overdue).into_values().map(|groups| Overdue { groups }).collect();
         std::mem::take(&mut self.effects)
     }
 
+    /// The reading of the meter at which a slice that begins now ends.
+    fn slice_end(&self) -> u64 {
+        if self.chores.sliced { self.meter.read() + STEPS_IN_A_SLICE } else { u64::MAX }
+    }
+
     fn settle(&mut self) {
-        loop {
+        self.sync_nodes();
+        let end = self.slice_end();
+        self.chores.behind = true;
+        while self.chores.behind && self.meter.read() < end {
+            self.chores.behind = self.do_a_chore();
             self.sync_nodes();
-            if !(self.fire_timer(true)
-                || self.review_holds()
-                || self.retry_next()
-                || self.judge_broken()
-                || self.fire_timer(false))
-            {
-                return;
-            }
         }
+    }
+
+    /// Does one step of the most urgent chore. False if there is none.
+    fn do_a_chore(&mut self) -> bool {
+        self.meter.charge(5);
+        self.lose_doomed()
+            || self.fire_timer(true)
+            || self.advance_promise()
+            || self.review_holds(true)
+            || self.retry_next()
+            || self.fire_timer(false)
+            || self.judge_next()
+            || self.review_holds(false)
+            || self.resume_deferred()
+            || self.expect_next()
+    }
+
+    fn scene(&self) -> Scene<'_> {
+        let Self { now, policy, ledger, groups, rosters, claims, meter, .. } = self;
+        Scene { now: *now, policy, ledger, groups, rosters, claims, meter }
+    }
+
+    fn planner(&mut self) -> Planner<'_> {
+        let Self { now, policy, ledger, groups, rosters, claims, meter, world, searches, withheld, .. } = self;
+        let scene = Scene { now: *now, policy, ledger, groups, rosters, claims, meter };
+        Planner { scene, world, searches, withheld }
     }
 
     fn save(&mut self, record: Record) {

@@ -1,38 +1,39 @@
-//! The commands on namespaces.
+//! The commands on namespaces, and what keeps their books.
 
 use std::sync::Arc;
 
-use super::Scheduler;
+use super::{Scheduler, stirring::Stir};
 use crate::{
-    Change, EventKind, Key, Name, Namespace, NamespaceView, Record, Refusal, Resource, Total, limits, nearest,
-    placement::NodeSet, state::queue::Block,
+    Change, EventKind, GroupId, Key, Name, Namespace, NamespaceView, Record, Refusal, Resource, Totals, limits,
+    nearest,
+    placement::NodeSet,
+    policy::{Held, Team},
 };
 
 impl Scheduler {
     /// Replaces the namespace's limits. Lowering them evicts nothing.
     pub fn set_namespace(&mut self, namespace: Namespace) -> Result<NamespaceView, Refusal> {
         let name = namespace.name.clone();
-        if !self.namespaces.0.contains_key(&name) && self.namespaces.0.len() >= limits::NAMESPACES {
+        if self.policy.shares.limits(&name).is_none() && self.policy.shares.limited().len() >= limits::NAMESPACES {
             return Err(Refusal::LimitReached { what: "namespaces with limits", limit: limits::NAMESPACES });
         }
         let namespace = Arc::new(namespace);
         self.save(Record::Namespace(namespace.clone()));
-        self.index_namespace(namespace);
-        self.after_new_limits(&name);
-        Ok(self.namespaces.0[&name].clone())
+        self.set_limits(&name, Some(namespace.clone()));
+        Ok(view(&namespace, self.policy.shares.team(&name).expect("it has limits")))
     }
 
     /// Drops the namespace's limits. Its groups stay.
     pub fn delete_namespace(&mut self, name: &str) {
-        if let Some((name, _)) = self.namespaces.0.remove_entry(name) {
+        if let Some(name) = self.policy.shares.limits(name).map(|limits| limits.name.clone()) {
             self.effects.changes.push(Change::Delete(Key::Namespace(name.clone())));
-            self.after_new_limits(&name);
+            self.set_limits(&name, None);
         }
     }
 
     /// The namespace's limits, which are none unless they were set.
     pub fn namespace(&self, name: &Name) -> Namespace {
-        self.namespaces.0.get(name).map_or_else(|| Namespace::new(name.clone()), |view| (*view.namespace).clone())
+        self.policy.shares.limits(name).map_or_else(|| Namespace::new(name.clone()), |limits| Namespace::clone(limits))
     }
 
     /// For a custom resource that no node has, the known one that it most resembles.
@@ -46,22 +47,43 @@ impl Scheduler {
     }
 
     pub fn namespaces(&self) -> Vec<NamespaceView> {
-        self.namespaces.0.values().cloned().collect()
+        self.policy.shares.limited().map(|(limits, team)| view(limits, team)).collect()
     }
 
-    pub(super) fn index_namespace(&mut self, namespace: Arc<Namespace>) {
-        let name = namespace.name.clone();
-        let mut view = NamespaceView { reserved: vec![Total::ZERO; namespace.quota.0.len()], namespace };
-        self.groups.after(None).filter(|group| group.spec.namespace == name).for_each(|group| view.count(group, 1));
-        self.leases(None).filter(|lease| lease.namespace == name).for_each(|lease| view.count_lease(lease, 1));
-        self.namespaces.0.insert(name, view);
-    }
-
-    fn after_new_limits(&mut self, name: &Name) {
-        self.revision += 1;
+    fn set_limits(&mut self, name: &Name, limits: Option<Arc<Namespace>>) {
+        self.policy.shares.set_limits(name, limits);
         self.log(EventKind::NamespaceChanged(name.clone()), None, &NodeSet::default());
-        self.queue.wake_where(|class| class.block == Block::Quota && class.key.namespace == *name);
-        self.holds.reconsider();
+        self.stir(Stir::Limits);
         self.settle();
     }
+
+    /// Replaces what something held by what it holds.
+    pub(super) fn recount(&mut self, namespace: &Name, before: &Held, after: &Held) {
+        if before == after {
+            return;
+        }
+        self.policy.shares.recount(namespace, before, after, self.now);
+        let exceeds = |a: &Totals, b: &Totals| a.iter().any(|(resource, amount)| amount > b.get(resource));
+        if exceeds(&before.all, &after.all) || exceeds(&after.leaving, &before.leaving) {
+            self.stir(Stir::Relief(namespace));
+        }
+        if exceeds(&after.all, &before.all) || exceeds(&before.leaving, &after.leaving) {
+            self.stir(Stir::Burden(namespace));
+        }
+    }
+
+    /// Lists the group in its namespace under its present threshold.
+    pub(super) fn relist(&mut self, id: GroupId) {
+        let entry = self.groups.get_mut(id).expect("only kept groups are listed");
+        let (after, namespace) = (entry.threshold(), &entry.group.spec.namespace);
+        let before = std::mem::replace(&mut entry.listed, after);
+        for (threshold, present) in [(before, false), (after, true)].into_iter().filter(|_| before != after) {
+            threshold.into_iter().for_each(|threshold| self.policy.shares.list(namespace, (threshold, id), present));
+        }
+    }
+}
+
+fn view(limits: &Arc<Namespace>, team: &Team) -> NamespaceView {
+    let reserved = limits.quota.0.iter().map(|(resource, _)| team.tab(resource).held).collect();
+    NamespaceView { namespace: limits.clone(), reserved }
 }

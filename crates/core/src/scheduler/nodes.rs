@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 
-use super::Scheduler;
+use super::{Scheduler, stirring::Stir};
 use crate::{
     Amount, Change, Devices, Drain, EventKind, Gpu, GpuHealth, Group, Host, Key, LeaseChange, LossCause, Name, Node,
     NodeId, NodeReport, NodeView, Record, Refusal, Resource, limits,
@@ -68,9 +68,11 @@ impl Scheduler {
             }
         };
         let account = self.ledger.touch(slot);
-        // A fresh placement takes only victims without a process on their GPUs.
-        self.someone_gives_way |= account.busy != busy && !self.groups.occupants.movable.is_empty();
-        (account.silent, account.used, account.busy) = (false, report.used, busy);
+        let before = (std::mem::replace(&mut account.silent, false), std::mem::replace(&mut account.busy, busy));
+        account.used = report.used;
+        if before != (false, busy) {
+            self.reconsider_tenants(slot);
+        }
         Ok(())
     }
 
@@ -81,7 +83,7 @@ impl Scheduler {
         self.log(if joins { EventKind::NodeJoined } else { EventKind::NodeChanged }, None, &NodeSet::from_iter([slot]));
         if relabelled {
             self.searches.void_proofs();
-            self.queue.wake_where(|_| true);
+            self.stir(Stir::Labels);
         }
         slot
     }
@@ -120,13 +122,17 @@ impl Scheduler {
     /// Unknown names are ignored.
     pub fn lose_nodes(&mut self, names: &[Name]) {
         let nodes = self.set_silent(names, true);
-        self.lose(&nodes, LossCause::Silence);
+        let names = self.world.fleet.sorted(&nodes).into_iter().map(|slot| self.world.fleet.node(slot).name().clone());
+        self.chores.doomed.extend(names.map(|name| (name, LossCause::Silence)));
         self.settle();
     }
 
     fn set_silent(&mut self, names: &[Name], silent: bool) -> NodeSet {
         let nodes: NodeSet = names.iter().filter_map(|name| self.world.fleet.slot(name)).collect();
-        nodes.iter().for_each(|slot| self.ledger.touch(slot).silent = silent);
+        for slot in nodes.iter() {
+            self.ledger.touch(slot).silent = silent;
+            self.reconsider_tenants(slot);
+        }
         nodes
     }
 
@@ -193,12 +199,14 @@ impl Scheduler {
         let id = self.world.fleet.node(slot).id;
         self.effects.changes.push(Change::Delete(Key::Node(id)));
         self.timers.set(Timer::ForgetNode(id, slot), None);
+        let claimants = self.claims.on(slot).iter().map(|part| part.claim.group()).collect_vec();
+        claimants.into_iter().for_each(|claimant| self.break_promise(claimant));
         self.ledger.close(slot);
         self.census.stale.insert(slot);
-        self.wake.forget_node(slot);
+        self.offers.forget_dip(slot);
         self.searches.void_proofs();
         self.world.remove_node(slot);
-        self.note_capacity_change();
+        self.stir(Stir::Capacity);
     }
 
     pub(super) fn slot_of(&self, name: &str) -> Result<Slot, Refusal> {
@@ -213,18 +221,22 @@ impl Scheduler {
     }
 
     pub(super) fn index_node(&mut self, node: Arc<Node>) -> Slot {
-        if let Some((_, held)) = self.world.fleet.slot(node.name()).and_then(|slot| self.holds.on(slot)) {
-            self.drop_hold(held.group);
+        let before = self.world.fleet.slot(node.name()).map(|slot| self.world.fleet.node(slot));
+        for (node, sign) in before.map(|before| (before, -1)).into_iter().chain([(&node, 1)]) {
+            if node.is_in_service() {
+                self.policy.shares.count_node(&node.resources, sign);
+            }
         }
         let (id, drain, loss) = (node.id, node.drain, node.loss);
         let slot = self.world.put_node(node);
         self.ledger.touch(slot);
-        self.timers
-            .set(Timer::DrainDeadline(id, slot), drain.and_then(|drain| drain.deadline).filter(|_| loss.is_none()));
+        let deadline = drain.and_then(|drain| drain.deadline).filter(|_| loss.is_none());
+        self.timers.set(Timer::DrainNotice(id, slot), deadline.map(|deadline| deadline - self.settings.grace));
+        self.timers.set(Timer::DrainDeadline(id, slot), deadline);
         // Never at once, so that a command on the node can still answer with it.
         let forgotten = loss.map(|loss| (loss.at + self.settings.keep_lost_nodes_for).max(self.now + MOMENT));
         self.timers.set(Timer::ForgetNode(id, slot), forgotten);
-        self.note_capacity_change();
+        self.stir(Stir::Capacity);
         slot
     }
 }

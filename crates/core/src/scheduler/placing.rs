@@ -1,87 +1,59 @@
 //! From a waiting group to reserved bundles, and back.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::Scheduler;
 use crate::{
-    Decision, EventKind, Group, GroupId, GroupState, RevocationCause, Seat, Tally,
-    placement::{Demand, Draft, NodeSet, Slot, When},
-    state::{
-        holds::Asker,
-        ledger::Holding,
-        queue::{Block, ClassKey, Ticket},
-        searches::Finding,
-    },
+    Decision, EventKind, Group, GroupId, GroupState, RevocationCause, Seat, Tally, Want,
+    placement::{Demand, Draft, NodeSet, Slot, When, smallest},
+    planning::{Stay, Way, WhatIf},
+    policy::Asker,
+    state::{ledger::Holding, queue::Block},
 };
 
 /// How many shapes a decision lists.
 const SHAPES_RECORDED: usize = 8;
 
-/// How a group could start.
-#[derive(Debug)]
-pub(super) struct Way {
-    pub demand: Arc<Demand>,
-    pub draft: Draft,
-    /// The groups that must leave first.
-    pub victims: Vec<GroupId>,
-    /// A broken group gives up its surviving bundles.
-    pub afresh: bool,
-}
-
 impl Scheduler {
-    pub(super) fn asker(&self, group: &Group) -> Asker {
-        let end = group.known_end().or_else(|| group.spec.max_runtime.map(|runtime| self.now + runtime));
-        Asker { ticket: Ticket::of(group), end }
-    }
-
-    /// The hot path: a new group that greedy can place never enters the queue.
+    /// The hot path: a new group that greedy can place on room that is kept for nobody never enters the queue.
     pub(super) fn place_at_once(&mut self, group: &Group) -> Option<Arc<Group>> {
-        let demand = Arc::new(self.demand_of(group));
-        let equals_wait = !self.queue.is_empty() && self.queue.has_class(&ClassKey::of(group, demand.clone()));
-        if equals_wait || self.namespaces.excess(&group.spec.namespace, &demand).is_some() {
+        let (demand, namespace) = (Arc::new(self.demand_of(group)), &group.spec.namespace);
+        if self.queue.line(namespace).is_some() && self.queue.has_class(&self.class_key(group, demand.clone(), None)) {
             return None;
         }
-        self.show_holds_to(self.asker(group));
-        let scope = self.world.now.open().clone();
-        let draft = self.world.placer(When::Now).greedy(&demand, &scope)?;
-        self.admit(group.clone(), &demand, draft)
-    }
-
-    /// Finds the least disruptive way to start the group, and changes nothing.
-    pub(super) fn find_way(&mut self, group: &Group, demand: &Arc<Demand>) -> Result<Way, Block> {
-        if self.namespaces.excess(&group.spec.namespace, demand).is_some() {
-            return Err(Block::Quota);
+        if self.policy.shares.limits(namespace).is_some() || self.policy.shares.any_guarantee() {
+            let asker = self.newcomer(group, &demand).unyielding();
+            if self.offers.is_relieved(namespace) || !self.scene().is_within_limits(&asker) {
+                return None;
+            }
         }
-        self.show_holds_to(self.asker(group));
-        let plain = |draft| Way { demand: demand.clone(), draft, victims: Vec::new(), afresh: false };
-        let mut placer = self.world.placer(When::Now);
-        let finding = self.searches.decide(&mut placer, demand, When::Now);
-        let block = match finding {
-            Finding::Fits(draft) => return Ok(plain(draft)),
-            Finding::Undecided { searching } => {
-                if let Some(hold) = self.holds.by_group.get(&group.id).filter(|hold| placer.admits(demand, &hold.spots))
-                {
-                    return Ok(plain(placer.adopt(demand, &placer.board.open().clone(), hold.spots.clone())));
-                }
-                if searching {
-                    // The search may yet make an eviction needless.
-                    return Err(Block::Undecided);
-                }
-                Block::Undecided
-            }
-            Finding::Impossible => {
-                let scope = placer.permitted(demand, &placer.board.open().clone());
-                placer
-                    .shortfall(demand, &scope)
-                    .map_or(Block::Arrangement, |(run, missing)| Block::Short { run, missing })
-            }
-        };
-        self.force_way(group, demand).ok_or(block)
+        // What is still on offer to those who wait is not for a newcomer.
+        let fenced = self.offers.nodes().clone();
+        let draft = self.planner().in_the_open(&demand, &fenced)?;
+        self.admit(group.clone(), group.wanted(), Way::plain(&demand, draft))
     }
 
-    /// Evicts the victims, who must need no grace, and places the group.
-    pub(super) fn go(&mut self, id: GroupId, way: Way) -> bool {
-        way.victims.iter().for_each(|victim| self.evict(*victim, id));
+    /// Changes nothing.
+    pub(super) fn find_way(&mut self, group: &Group, asker: &Asker, demand: &Arc<Demand>) -> Result<Way, Block> {
+        if self.scene().may_evict(asker) {
+            self.refresh_rosters(usize::MAX);
+        }
+        let movable = self.groups.get(group.id).is_some_and(|entry| entry.movable);
+        let whole = movable.then(|| Arc::new(self.whole_demand(group)));
+        self.planner().find_way(asker, demand, whole)
+    }
+
+    /// Starts the group, or sets about the evictions after which it can start.
+    pub(super) fn follow(&mut self, asker: &Asker, mut way: Way) -> Result<(), Block> {
+        let id = asker.group();
+        if !way.victims.is_empty() && !self.would_admit(id, &way) {
+            return Err(Block::Arrangement);
+        }
+        if way.waits {
+            self.promise(asker, way);
+            return Ok(());
+        }
+        way.victims.iter().for_each(|victim| self.evict(*victim, asker));
         let mut group = Group::clone(self.groups.group(id));
         if way.afresh {
             self.release(&group, RevocationCause::HardwareLost, |_| true);
@@ -89,52 +61,102 @@ impl Scheduler {
             self.store(group.clone());
         }
         self.sync_nodes();
-        let had_hold = self.holds.by_group.contains_key(&id);
-        let nodes = way.draft.nodes();
-        let placed = self.admit(group, &way.demand, way.draft).is_some();
-        if placed && had_hold {
-            // It took room that was draining for a later group, which is better off with the nodes that it leaves.
-            for slot in nodes.iter() {
-                if let Some(holder) =
-                    self.holds.on(slot).filter(|(hold, _)| hold.victims.is_none()).map(|(_, held)| held.group)
-                {
-                    self.drop_hold(holder);
-                }
-            }
+        let mut wanted = group.wanted();
+        if group.want() == Some(Want::Spare) {
+            (wanted, way) = self.most_spare(&group).unwrap_or((wanted, way));
         }
-        placed
+        // A group that is refused here has changed its class, if at all, for one that is awake.
+        self.admit(group, wanted, way).map(drop).ok_or(Block::Arrangement)
     }
 
-    /// The only way into the ledger.
-    fn admit(&mut self, mut group: Group, demand: &Demand, draft: Draft) -> Option<Arc<Group>> {
-        if !self.world.placer(When::Now).admits(demand, &draft.spots) {
-            debug_assert!(false, "the checker refused {draft:?} for {demand:?}");
+    /// The longest stretch of its spare bundles that there is room and quota for.
+    fn most_spare(&mut self, group: &Group) -> Option<(Range<u32>, Way)> {
+        let (first, end) = (group.wanted().start, group.spec.bundles.len());
+        let mut best = None;
+        smallest((end - first) as usize, |count| {
+            let wanted = first..first + count as u32;
+            let demand = Arc::new(self.demand_among(group, wanted.clone()));
+            let (asker, mut planner) = (self.newcomer(group, &demand), self.planner());
+            let draft =
+                planner.scene.is_within_limits(&asker).then(|| planner.in_the_open(&demand, &NodeSet::default()));
+            let Some(draft) = draft.flatten() else { return Some(()) };
+            best = Some((wanted, Way::plain(&demand, draft)));
+            None
+        });
+        best
+    }
+
+    /// Asks the checker before anyone is stopped.
+    fn would_admit(&mut self, id: GroupId, way: &Way) -> bool {
+        let mut then = WhatIf::new(&mut self.world, When::Now);
+        let gone =
+            |_, stay: &Stay| stay.goes_with(&way.victims) || stay.is_revoked_lease() || way.afresh && stay.is_of(id);
+        for slot in way.draft.nodes().iter() {
+            let offer = self.ledger.standing(slot).offer.as_ref();
+            then.suppose(slot, offer.map(|offer| self.rosters.of(slot).free_without(offer, gone)).unwrap_or_default());
+        }
+        let admitted = then.placer().admits(&way.demand, &way.draft.spots);
+        drop(then);
+        admitted || self.refuse(id, &way.draft)
+    }
+
+    /// Always false.
+    fn refuse(&mut self, id: GroupId, draft: &Draft) -> bool {
+        debug_assert!(false, "the checker refused {draft:?} for {id}");
+        self.effects.faults.push(format!("the checker refused a placement for {id}, which goes on waiting"));
+        false
+    }
+
+    /// The only way into the ledger. It fills the empty seats among `wanted`.
+    fn admit(
+        &mut self,
+        mut group: Group,
+        wanted: Range<u32>,
+        Way { demand, draft, hosts, .. }: Way,
+    ) -> Option<Arc<Group>> {
+        let (id, spec, nodes) = (group.id, group.spec.clone(), draft.nodes());
+        let mut unclaimed = WhatIf::new(&mut self.world, When::Now);
+        for slot in nodes.intersection(&self.withheld).iter() {
+            let standing = self.ledger.standing(slot);
+            let offer = standing.offer.clone().filter(|_| group.end_if_started(self.now) <= standing.closes);
+            unclaimed.suppose(slot, offer.unwrap_or_default());
+        }
+        let admitted = unclaimed.placer().admits(&demand, &draft.spots);
+        drop(unclaimed);
+        if !admitted && !self.refuse(id, &draft) {
             return None;
         }
-        let (nodes, bundles) = (draft.nodes(), draft.spots.len() as u32);
-        let decision = Arc::new(self.decision(&group, demand, &draft));
-        let (id, spec) = (group.id, group.spec.clone());
-        group.seats = self.seat(&group, demand, draft, |scheduler, slot, seat, index| {
+        let (bundles, decision) = (draft.spots.len() as u32, Arc::new(self.decision(&group, &demand, &draft)));
+        self.meter.charge(20 * bundles as usize);
+        group.seats = self.seat(&group, wanted, &demand, draft, |scheduler, slot, seat, index| {
             let (shape, gpus, generation) = (spec.bundles.shape(index).clone(), seat.gpus, seat.generation);
             scheduler.ledger.touch(slot).reserve(id, Holding { index, generation, shape, gpus });
         });
-        let repair = group.state != GroupState::Pending;
+        let repair = matches!(group.state, GroupState::Rescheduling { .. });
         self.log(EventKind::Placed { bundles, repair, decision: decision.clone() }, Some(&group), &nodes);
-        group.started_at.get_or_insert(self.now);
-        (group.state, group.placed_at, group.decision) = (GroupState::Created, Some(self.now), Some(decision));
+        if group.state == GroupState::Created {
+            group.extending_from = None;
+        } else {
+            group.started_at.get_or_insert(self.now);
+            (group.state, group.placed_at, group.decision) = (GroupState::Created, Some(self.now), Some(decision));
+        }
+        if !hosts.is_empty() {
+            group.guest_of = hosts;
+        }
         let group = self.store(group);
-        if spec.preemptible {
-            // To a group that may preempt, this room is not taken, so its return is not all that could help.
+        if spec.preemptible || spec.min_bundles.is_some() {
+            // To a group that may take it back, this room is not taken, so its return is not all that could help.
             self.sync_nodes();
-            self.wake.forget_dips();
+            nodes.iter().for_each(|slot| self.offers.forget_dip(slot));
         }
         Some(group)
     }
 
-    /// The group's seats with the empty ones filled from `draft`, in rank order.
+    /// The group's seats with the empty ones among `wanted` filled from `draft`, in rank order.
     pub(super) fn seat(
         &mut self,
         group: &Group,
+        wanted: Range<u32>,
         demand: &Demand,
         Draft { mut spots, .. }: Draft,
         mut on_seated: impl FnMut(&mut Self, Slot, &Seat, u32),
@@ -146,7 +168,7 @@ impl Scheduler {
         let filling = Arc::get_mut(&mut seats).expect("just made");
         for (shape, indices) in group.spec.bundles.runs() {
             let Some(run) = demand.run_of(shape, &self.world.order) else { continue };
-            for index in indices {
+            for index in indices.start.max(wanted.start)..indices.end.min(wanted.end) {
                 let seat = &mut filling[index as usize];
                 if seat.host.is_none() {
                     let spot = by_run[run].next().expect("the draft has a spot for each missing bundle");

@@ -1,102 +1,139 @@
 //! Notice, grace and eviction.
 //!
-//! Victims that are not in use leave at once. If any is in use, all get notice and the waiting group gets a claim on
-//! their room. They then leave together, once their work has ended or the grace period has.
+//! Victims that are not in use leave at once. If any is in use, all get notice and the waiting group is promised their
+//! room and its quota. They then leave together, once their work has ended or the grace period has.
 
-use super::{Scheduler, placing::Way};
-use crate::{EventKind, Group, GroupId, GroupState, Notice, RevocationCause, state::timers::Timer};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::Scheduler;
+use crate::{
+    EventKind, Group, GroupId, Notice, RevocationCause, Time, Totals,
+    planning::{Claim, Portion, Stay, Way, use_of},
+    policy::{Asker, Pledges, Rank, Victims},
+    state::{evictions::Victim, timers::Timer},
+};
+
+/// At the end of the grace period, so many victims are checked again for being needed.
+const MOST_RECONSIDERED: usize = 32;
 
 impl Scheduler {
-    /// Whether work may be running in the group's bundles.
-    pub(super) fn needs_grace(&self, id: GroupId) -> bool {
-        let Some(entry) = self.groups.get(id) else { return false };
-        // A process on a shared device could be any sharer's.
-        let on_busy_gpu = |slot| {
-            let account = self.ledger.account(slot);
-            account.holdings(id).iter().any(|holding| holding.gpus.intersects(account.busy))
-        };
-        entry.in_use() || self.nodes_of(&entry.group).iter().any(on_busy_gpu)
-    }
-
-    pub(super) fn give_notice(&mut self, group: &Group, way: Way) {
-        let deadline = self.now + self.settings.grace;
-        for victim in &way.victims {
-            let notice = Some(Box::new(Notice { deadline, for_group: group.name() }));
-            let victim = self.store(Group { notice, ..Group::clone(self.groups.group(*victim)) });
-            self.log(EventKind::EvictionNotice { for_group: group.name() }, Some(&victim), &self.nodes_of(&victim));
-            self.revoke_leases(victim.id, RevocationCause::Preempted, |_| true);
-        }
-        self.install_hold(group, &way.demand, way.draft, Some(way.victims));
-        self.timers.set(Timer::GraceOver(group.id), Some(deadline));
+    pub(super) fn promise(&mut self, asker: &Asker, way: Way) {
+        let (id, deadline) = (asker.group(), self.now + self.settings.grace);
+        let until = if asker.end == Time::NEVER { asker.end } else { asker.end + self.settings.grace };
+        let parts = Portion::of(&way.demand, &way.draft.spots);
+        let claim = Claim { promised: true, from: self.now, sure: true, until, parts, ..Claim::new(asker) };
+        self.evictions.insert(id, way.victims.clone());
+        way.victims.iter().for_each(|victim| self.renotify(victim.group));
+        self.replace_claims(&[id], vec![Arc::new(claim)]);
+        self.requeue(id);
+        self.timers.set(Timer::GraceOver(id), Some(deadline));
         // By then every revoked lease has expired. If the room is still not free, something else is in the way.
-        self.timers.set(Timer::HoldLapse(group.id), Some(deadline + self.settings.lease_ttl * 2));
+        self.timers.set(Timer::PromiseLapse(id), Some(deadline + self.settings.lease_ttl * 2));
     }
 
-    /// Evicts the claim's victims, if the time has come and the claimant would then fit.
-    pub(super) fn advance_claim(&mut self, claimant: GroupId) {
-        let Some(victims) = self.holds.by_group.get(&claimant).and_then(|hold| hold.victims.as_ref()) else { return };
-        let victims: Vec<_> = victims.iter().copied().filter(|victim| self.has_notice(*victim, claimant)).collect();
-        let in_grace = self.timers.get(Timer::GraceOver(claimant)).is_some();
-        if victims.is_empty() || in_grace && victims.iter().any(|victim| self.needs_grace(*victim)) {
+    /// Makes a group's notice agree with who waits for its room: it is given, passed on or withdrawn.
+    pub(super) fn renotify(&mut self, victim: GroupId) {
+        let (group, first) = (self.groups.group(victim).clone(), self.evictions.first_for(victim));
+        let before = group.notice.as_ref().map(|notice| (notice.keep, notice.for_group.id));
+        if before == first {
             return;
         }
-        let class = self.groups.wait(claimant).expect("claimants wait").class;
-        let (group, demand) = (self.groups.group(claimant).clone(), self.queue.class(class).key.demand.clone());
-        self.queue.wake(class);
-        self.show_holds_to(self.asker(&group));
-        let scope = self.world.now.open().clone();
-        let within_quota = self.namespaces.excess(&group.spec.namespace, &demand).is_none();
-        if !within_quota || self.place_without(&[], &demand, &scope).is_some() {
-            return self.drop_hold(claimant);
+        let takes_more = first.filter(|(keep, _)| before.is_none_or(|(kept, _)| *keep < kept));
+        let earlier = group.notice.as_ref().filter(|_| takes_more.is_none()).map(|notice| notice.deadline);
+        let deadline = earlier.unwrap_or(self.now + self.settings.grace);
+        let notice =
+            first.map(|(keep, taker)| Box::new(Notice { deadline, for_group: self.groups.group(taker).name(), keep }));
+        let group = self.store(Group { notice, ..Group::clone(&group) });
+        if let Some((keep, taker)) = takes_more {
+            let for_group = self.groups.group(taker).name();
+            self.log(EventKind::EvictionNotice { for_group }, Some(&group), &self.nodes_of(&group));
+            self.revoke_leases(victim, RevocationCause::Preempted, |index| index >= keep);
         }
-        if self.place_without(&victims, &demand, &scope).is_none() {
-            // Work of victims that were removed meanwhile may still be ending; the claim's lapse covers the rest.
-            return;
+    }
+
+    /// Looks at one promise whose victims or nodes have changed. False if there is none.
+    pub(super) fn advance_promise(&mut self) -> bool {
+        let Some(id) = self.evictions.stale.pop_first() else { return false };
+        let Some(claim) = self.claims.of(id).filter(|claim| claim.promised).cloned() else { return true };
+        let (asker, mut victims) = (self.asker(self.groups.group(id)), self.evictions.victims(id).to_vec());
+        let closed = claim.parts.iter().any(|(slot, _)| self.ledger.standing(*slot).offer.is_none());
+        if closed || !victims.is_empty() && !self.could_start_without(&asker, &claim, &victims) {
+            self.break_promise(id);
+            return true;
         }
-        let mut needed = victims;
-        for spared in needed.clone().into_iter().rev().take(32) {
-            let others: Vec<_> = needed.iter().copied().filter(|id| *id != spared).collect();
-            if self.place_without(&others, &demand, &scope).is_some() {
-                needed = others;
-                self.withdraw_notice(spared);
+        let is_working = |victim: &Victim| {
+            let group = self.groups.group(victim.group);
+            let in_grace = group.notice.as_ref().is_some_and(|notice| notice.deadline > self.now);
+            in_grace && use_of(&self.ledger, &self.world.fleet, group, victim.keep) < Victims::Unused
+        };
+        if let Some(working) = victims.iter().find(|victim| is_working(victim)) {
+            self.timers.set(
+                Timer::GraceOver(id),
+                self.groups.group(working.group).notice.as_ref().map(|notice| notice.deadline),
+            );
+            return true;
+        }
+        for spared in victims.clone().into_iter().rev().take(MOST_RECONSIDERED) {
+            let others = victims.iter().copied().filter(|victim| *victim != spared).collect_vec();
+            if self.could_start_without(&asker, &claim, &others) {
+                victims = others;
             }
         }
-        needed.into_iter().for_each(|victim| self.evict(victim, claimant));
+        victims.into_iter().for_each(|victim| self.evict(victim, &asker));
+        self.evictions.remove(id).into_iter().for_each(|spared| self.renotify(spared.group));
+        self.timers.set(Timer::GraceOver(id), None);
+        self.queue.wake(self.groups.wait(id).expect("only waiters have promises").class);
+        true
     }
 
-    fn has_notice(&self, victim: GroupId, claimant: GroupId) -> bool {
-        self.group(victim).and_then(|group| group.notice.as_ref()).is_some_and(|notice| notice.for_group.id == claimant)
+    /// Whether the promised room and quota would be there, once `victims` and the leases that were told to end had gone.
+    fn could_start_without(&self, asker: &Asker, claim: &Claim, victims: &[Victim]) -> bool {
+        let (scene, mut freed) = (self.scene(), Totals::default());
+        let own = victims.iter().map(|victim| (self.groups.group(victim.group), victim.keep));
+        own.filter(|(group, _)| group.spec.namespace == asker.namespace)
+            .for_each(|(group, keep)| freed.add(&group.placed_from(keep), 1));
+        let gone = |_, stay: &Stay| stay.goes_with(victims) || stay.is_revoked_lease();
+        let alone = Asker { rank: Rank::first(asker.group()), ..asker.clone() };
+        self.policy
+            .over_quota(asker, &Pledges { cleared: true, ..Pledges::default() })
+            .all(|short| short.excess() <= freed.get(&short.resource))
+            && claim.parts.iter().all(|(slot, portion)| portion.fit(&scene.room_for(&alone, *slot, gone)))
     }
 
-    pub(super) fn withdraw_notices(&mut self, claimant: GroupId, victims: Vec<GroupId>) {
-        self.timers.set(Timer::GraceOver(claimant), None);
-        if let Some(wait) = self.groups.wait(claimant) {
-            self.queue.wake(wait.class);
+    /// The group waits again like any other.
+    pub(super) fn break_promise(&mut self, id: GroupId) {
+        self.drop_claim(id);
+        self.requeue(id);
+    }
+
+    /// The victims are gone, and their room has not come free. Evicting more of the kind would be for nothing too.
+    pub(super) fn lapse(&mut self, id: GroupId) {
+        let wait = self.groups.wait_mut(id).expect("only waiters have promises");
+        wait.victims = wait.victims.narrowed();
+        self.break_promise(id);
+    }
+
+    pub(super) fn drop_claim(&mut self, id: GroupId) {
+        let Some(promised) = self.claims.of(id).map(|claim| claim.promised) else { return };
+        self.replace_claims(&[id], Vec::new());
+        if promised {
+            [Timer::GraceOver(id), Timer::PromiseLapse(id)].into_iter().for_each(|timer| self.timers.set(timer, None));
+            self.evictions.remove(id).into_iter().for_each(|victim| self.renotify(victim.group));
         }
-        for victim in victims {
-            if self.has_notice(victim, claimant) {
-                self.withdraw_notice(victim);
-            }
-        }
     }
 
-    fn withdraw_notice(&mut self, victim: GroupId) {
-        let victim = self.store(Group { notice: None, ..Group::clone(self.groups.group(victim)) });
-        // Holds on its nodes counted on its leaving, and others may now preempt it.
-        self.nodes_of(&victim).iter().for_each(|slot| _ = self.ledger.touch(slot));
-        self.someone_gives_way = true;
-    }
-
-    /// A preempted group waits again as it first did. A broken group that only gave way stays broken.
-    pub(super) fn evict(&mut self, victim: GroupId, for_group: GroupId) {
-        let (mut group, taker) = (Group::clone(self.groups.group(victim)), self.groups.group(for_group).clone());
-        let nodes = self.release(&group, RevocationCause::Preempted, |_| true);
-        self.log(EventKind::Evicted { for_group: taker.name() }, Some(&group), &nodes);
-        if group.state == GroupState::Created || group.spec.preemptible && group.priority < taker.priority {
-            group.state = GroupState::Pending;
+    /// A preempted group waits again as it first did. One that gives back spare bundles goes on with the rest.
+    pub(super) fn evict(&mut self, Victim { group: id, keep }: Victim, taker: &Asker) {
+        let tenure = self.groups.get(id).expect("victims are kept").tenure(0);
+        let mut group = Group::clone(&tenure.group);
+        let nodes = self.release(&group, RevocationCause::Preempted, |index| index >= keep);
+        self.log(EventKind::Evicted { for_group: self.groups.group(taker.group()).name() }, Some(&group), &nodes);
+        group.vacate(|index| index >= keep);
+        if keep == 0 {
+            (group.state, group.started_at) = (tenure.state_after_eviction(taker), None);
         }
-        group.vacate(|_| true);
-        group.started_at = None;
         self.store(group);
     }
 }

@@ -1,26 +1,23 @@
 //! Keeps the queue, the timers and the quotas in step with the stored records, and rebuilds all from them.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Change, Group, GroupId, GroupState, Invalid, Key, Name, NamespaceView, Record, Settings, Time,
+    Change, Group, GroupId, GroupState, Invalid, Key, Record, RemovalCause, Settings, Time,
     placement::{Demand, NodeSet, Recent},
-    state::{
-        ledger::Holding,
-        queue::{Block, ClassKey, Ticket},
-        registry::Wait,
-        timers::Timer,
-    },
+    policy::Held,
+    state::{ledger::Holding, timers::Timer},
 };
 
 impl Scheduler {
     /// Rebuilds a scheduler from its records, in any order, and moves nothing.
     ///
     /// Nodes are silent until they are reported again, as outside use is not stored. Leases and keep-alives get a full
-    /// period. Notices of preemption are withdrawn, and given anew if they are still needed.
+    /// period. Notices of preemption are withdrawn, and given anew if they are still needed. The caller must then
+    /// `catch_up`.
     pub fn restore(settings: Settings, now: Time, records: Vec<Record>) -> Result<Self, Invalid> {
         let mut scheduler = Self::new(settings, now);
         let (mut nodes, mut groups, mut leases) = (Vec::new(), Vec::new(), Vec::new());
@@ -30,7 +27,9 @@ impl Scheduler {
                 Record::Node(node) => nodes.push(node),
                 Record::Group(group) => groups.push(group),
                 Record::Lease(lease) => leases.push(lease),
-                Record::Namespace(namespace) => scheduler.index_namespace(namespace),
+                Record::Namespace(namespace) => {
+                    scheduler.policy.shares.set_limits(&namespace.name.clone(), Some(namespace))
+                }
                 Record::Constraints(constraints) => scheduler.constraints = constraints,
                 Record::RecentShapes(shapes) => scheduler.recent = Recent::restore(&shapes),
             }
@@ -60,8 +59,9 @@ impl Scheduler {
             scheduler.index_lease(slot, lease);
         }
         scheduler.trim_removed();
-        scheduler.settle();
+        scheduler.sync_nodes();
         scheduler.recall();
+        scheduler.chores.behind = true;
         Ok(scheduler)
     }
 
@@ -92,16 +92,42 @@ impl Scheduler {
 
     fn index(&mut self, group: Arc<Group>) {
         self.revision += 1;
+        self.meter.charge(60 + group.seats.len());
         let (id, spec) = (group.id, &group.spec);
         let before = self.groups.put(group.clone(), self.now);
-        let wait = before.as_ref().filter(|before| before.state.is_waiting()).and_then(|before| self.dequeue(before));
+        let wait = before.as_ref().and_then(|before| self.dequeue(before));
         self.intake.replace(before.as_deref(), &group);
-        self.recount_quota(&spec.namespace, |namespace| {
-            before.iter().for_each(|before| namespace.count(before, -1));
-            namespace.count(&group, 1);
-        });
-        if group.state.is_waiting() {
-            self.enqueue(&group, wait);
+        self.recount(
+            &spec.namespace,
+            &before.as_deref().map(Held::by_group).unwrap_or_default(),
+            &Held::by_group(&group),
+        );
+        self.relist(id);
+        if let (GroupState::Removed { at, cause }, Some(start), None) =
+            (group.state, group.started_at, spec.max_runtime)
+            && cause != RemovalCause::NodeLoss
+        {
+            self.policy.run_times.note(at.since(start));
+        }
+        let placed_end = self.groups.get(id).expect("just put").placed_end;
+        self.evictions.release(id, placed_end);
+        let asks_the_same = |before: &Arc<Group>| {
+            (before.state, before.priority) == (group.state, group.priority)
+                && Arc::ptr_eq(&before.seats, &group.seats)
+                && Arc::ptr_eq(&before.spec, spec)
+        };
+        if wait.is_some() && !before.as_ref().is_some_and(asks_the_same) {
+            self.drop_claim(id);
+        }
+        if group.want().is_some() {
+            self.enqueue(&group, wait.filter(|_| before.as_ref().is_some_and(|before| before.want() == group.want())));
+        } else if wait.is_some() && self.queue.is_empty() {
+            self.forget_plans();
+        }
+        if let Some(before) = before.as_ref().filter(|before| before.holds_room() && placed_end > 0) {
+            let yields_more =
+                group.priority < before.priority || group.notice != before.notice || !Arc::ptr_eq(&before.spec, spec);
+            self.restate(id, yields_more);
         }
 
         let removed = group.state.is_removed();
@@ -115,58 +141,9 @@ impl Scheduler {
         if spec.keep_alive.is_some() && (removed || before.is_none()) {
             self.restart_keep_alive(id);
         }
-    }
-
-    /// Changes what a namespace holds, and wakes the groups that this may let in.
-    pub(super) fn recount_quota(&mut self, name: &Name, change: impl FnOnce(&mut NamespaceView)) {
-        let Some(namespace) = self.namespaces.with_quota(name) else { return };
-        let reserved = namespace.reserved.clone();
-        change(namespace);
-        if namespace.reserved == reserved || !self.queue.has_namespace(name) {
-            return;
+        if group.notice.is_some() {
+            self.renotify(id);
         }
-        if namespace.reserved.iter().zip(reserved).any(|(now, before)| *now < before) {
-            self.queue.wake_where(|class| class.block == Block::Quota && class.key.namespace == *name);
-        }
-        self.holds.reconsider();
-    }
-
-    fn enqueue(&mut self, group: &Group, earlier: Option<Wait>) {
-        let id = group.id;
-        let class = self.queue.insert(ClassKey::of(group, Arc::new(self.demand_of(group))), Ticket::of(group));
-        let fresh =
-            Wait { class, since: self.now, warned: None, hold_limit: self.settings.hold_limit, never_since: None };
-        let wait = earlier.map_or(fresh, |earlier| Wait { class, ..earlier });
-        if !group.is_now_or_never() {
-            self.timers.set(Timer::Ripe(id), Some(group.waiting_since() + self.settings.hold_after));
-            self.timers.set(Timer::Warn(id), wait.warned.is_none().then(|| wait.since + self.settings.warn_after));
-        }
-        if let Some(verdict) = wait.warned {
-            self.queue.class_mut(class).warned.get_or_insert(verdict);
-            self.schedule_rewarn();
-        }
-        self.groups.get_mut(id).expect("just put").wait = Some(wait);
-        if group.holds_room() {
-            self.review_patience(id);
-            self.rejudge_broken = true;
-        }
-    }
-
-    /// `group` is the record under which it was queued.
-    fn dequeue(&mut self, group: &Group) -> Option<Wait> {
-        let id = group.id;
-        let wait = self.groups.get_mut(id)?.wait.take()?;
-        if self.holds.is_claimant(id) {
-            // The next of its class was parked on the understanding that this one had the victims.
-            self.queue.wake(wait.class);
-        }
-        self.queue.remove(wait.class, Ticket::of(group));
-        self.groups.occupants.set_movable(id, false, false);
-        self.drop_hold(id);
-        [Timer::Ripe(id), Timer::Warn(id), Timer::Impatience(id)]
-            .into_iter()
-            .for_each(|timer| self.timers.set(timer, None));
-        Some(wait)
     }
 
     pub(super) fn restart_keep_alive(&mut self, id: GroupId) {
@@ -186,21 +163,27 @@ impl Scheduler {
         }
     }
 
+    /// What the group needs to be whole, if it gave up all that it has.
     pub(super) fn whole_demand(&self, group: &Group) -> Demand {
-        Demand::whole(&group.spec.bundles, &group.spec.layout, &self.world.order)
+        let (spec, end) = (&group.spec, group.floor());
+        Demand::part(&spec.bundles, &spec.layout, &self.world.order, |at| at.end.min(end).saturating_sub(at.start))
     }
 
-    /// What the group still needs.
+    /// What the group wants next.
     pub(super) fn demand_of(&self, group: &Group) -> Demand {
-        let (bundles, layout, order) = (&group.spec.bundles, &group.spec.layout, &self.world.order);
-        if !group.holds_room() {
-            return self.whole_demand(group);
-        }
-        let missing = |indices: std::ops::Range<u32>| indices.len() as u32 - group.placed_among(indices);
+        if group.holds_room() { self.demand_among(group, group.wanted()) } else { self.whole_demand(group) }
+    }
+
+    /// The bundles with these indices that are not placed, beside those that are.
+    pub(super) fn demand_among(&self, group: &Group, wanted: Range<u32>) -> Demand {
+        let missing = |run: Range<u32>| {
+            let indices = run.start.clamp(wanted.start, wanted.end)..run.end.clamp(wanted.start, wanted.end);
+            indices.len() as u32 - group.placed_among(indices)
+        };
         let anchor = |slot| (slot, self.ledger.account(slot).holdings(group.id).len() as u32);
         Demand {
             anchors: self.nodes_of(group).iter().map(anchor).collect(),
-            ..Demand::part(bundles, layout, order, missing)
+            ..Demand::part(&group.spec.bundles, &group.spec.layout, &self.world.order, missing)
         }
     }
 

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Amount, Devices, Few, Footprint, GpuUsage, HeldBundle, NodeView, ONE, Resource, Status, Total, UnusedGroup, Usage,
-    limits,
+    Amount, Devices, Few, Footprint, GpuUsage, HeldBundle, Name, NodeView, ONE, Resource, Status, Total, UnusedGroup,
+    Usage, limits,
     placement::{Demand, Room, Slot},
 };
 
@@ -50,8 +50,7 @@ impl Scheduler {
     pub(super) fn view(&self, slot: Slot) -> NodeView {
         let (node, account, standing) =
             (self.world.fleet.node(slot), self.ledger.account(slot), self.ledger.standing(slot));
-        let (nothing, reserved) = (Room::default(), account.reserved());
-        let free = self.holds.on(slot).map(|(_, held)| &held.spare).or(standing.offer.as_ref()).unwrap_or(&nothing);
+        let (free, reserved) = (self.world.now.room(slot), account.reserved());
 
         let (mut inside, mut outside) = (Room::default(), Room::new(&account.used, Devices::NONE));
         for lease in account.leases.values() {
@@ -121,11 +120,16 @@ impl Scheduler {
     }
 
     pub fn status(&mut self) -> Status {
+        self.status_in(|_| true)
+    }
+
+    /// The groups, demands and limits that it lists are those of the namespaces that are `wanted`.
+    pub fn status_in(&mut self, wanted: impl Fn(&Name) -> bool) -> Status {
         self.take_census();
         let failures = self.census.lost.iter().rev().take_while(|((at, _), _)| *at + HOUR > self.now);
         let unused = self.groups.occupants.unused.iter().take_while(|(since, _)| *since + HOUR <= self.now);
-        let waiting =
-            self.queue.tickets().iter().take(GROUPS_LISTED).map(|ticket| self.groups.group(ticket.group).clone());
+        let unused = unused.filter(|(_, id)| wanted(&self.groups.group(*id).spec.namespace));
+        let waiting = self.waiting(&wanted).take(GROUPS_LISTED).cloned();
         Status {
             time: self.now,
             active: self.census.active.clone(),
@@ -134,7 +138,7 @@ impl Scheduler {
             recent_failures: Few::of(failures, FAILURES_LISTED).map(|(_, slot)| self.view(*slot)),
             usage: self.census.usage.iter().map(|(resource, usage)| (resource.clone(), *usage)).collect_vec(),
             constraints: self.constraints.clone(),
-            demands: self.demands(),
+            demands: self.demands_in(&wanted),
             waiting: Few { first: waiting.collect(), count: self.queue.len() },
             placed_count: self.groups.occupants.whole_count,
             unused: Few::of(unused, GROUPS_LISTED).map(|(since, id)| {
@@ -144,7 +148,7 @@ impl Scheduler {
                     Demand::part(&group.spec.bundles, &group.spec.layout, &self.world.order, placed).totals();
                 UnusedGroup { group: group.name(), since: *since, reserved }
             }),
-            namespaces: self.namespaces(),
+            namespaces: self.namespaces().into_iter().filter(|view| wanted(&view.namespace.name)).collect(),
             silent_count: self.census.silent,
             drained_count: self.census.drained,
             autoscaler_connected: self.pending_nodes.is_some(),

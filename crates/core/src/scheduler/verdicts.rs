@@ -4,19 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 
-use super::Scheduler;
+use super::{Scheduler, stirring::Stir};
 use crate::{
-    Group, GroupId, RemovalCause, SearchJob, SearchResult, Verdict,
-    placement::{Demand, When},
+    Group, GroupId, RemovalCause, SearchJob, SearchResult, Time, Verdict,
+    placement::{Demand, Room, When},
+    planning::{Planner, WhatIf},
     state::{
-        queue::{Block, ClassId},
-        searches::Finding,
+        queue::{Block, Class, ClassId},
+        searches::{Finding, Subject},
         timers::Timer,
     },
 };
 
-/// Changes to the cluster come in bursts, so warned groups are judged again only after this long.
-const REWARN_DELAY: Duration = Duration::from_secs(1);
+/// Changes to the cluster come in bursts, so waiting groups are judged again only after this long.
+const JUDGING_DELAY: Duration = Duration::from_secs(1);
 
 impl Scheduler {
     /// Searches to run on another thread.
@@ -27,10 +28,21 @@ impl Scheduler {
     /// What the search found is checked against the ledger like any other placement.
     pub fn finish_search(&mut self, result: SearchResult) {
         let searched = self.searches.finish(result);
-        self.note_capacity_change();
-        self.queue.wake_where(|class| class.block == Block::Undecided);
+        for (head, class) in self.queue.heads().collect_vec() {
+            let undecided = self.queue.sleep(class).block == Block::Undecided;
+            let known = self.queue.class_mut(class);
+            // A broken group also asks about all of its bundles.
+            if known.key.demand == searched || known.key.alone.is_some() {
+                (known.never, known.explained) = (None, None);
+                self.chores.unjudged.extend(is_watched(known).then_some(head.group));
+                if undecided {
+                    self.queue.wake(class);
+                }
+            }
+        }
+        self.stir(Stir::Plans);
         self.settle();
-        for id in std::mem::take(&mut self.reprieved) {
+        for id in std::mem::take(&mut self.chores.reprieved) {
             let Some(wait) = self.groups.wait(id).filter(|_| self.groups.group(id).is_now_or_never()) else { continue };
             if self.queue.class(wait.class).key.demand == searched {
                 self.end_group(id, RemovalCause::Timeout);
@@ -50,19 +62,15 @@ impl Scheduler {
         any
     }
 
-    pub(super) fn note_capacity_change(&mut self) {
-        self.capacity_epoch += 1;
-        self.revision += 1;
-        self.rejudge_broken = true;
-        self.holds.reconsider();
-        self.schedule_rewarn();
-    }
-
     pub(super) fn verdict(&mut self, class: ClassId) -> Verdict {
-        let never = self.is_never(class);
-        verdict_of(never, self.queue.class(class).block)
+        let beyond_limits = self.queue.sleep(class).block == Block::Allowance && {
+            let asker = self.asker(self.groups.group(self.queue.class(class).head().group));
+            self.policy.final_shortage(&asker).is_some()
+        };
+        verdict_of(beyond_limits || self.is_never(class), self.queue.sleep(class).block)
     }
 
+    /// Whether the nodes are too few, whatever the limits.
     pub(super) fn is_never(&mut self, class: ClassId) -> bool {
         let known = self.queue.class(class);
         if let Some((_, never)) = known.never.filter(|(epoch, _)| *epoch == self.capacity_epoch) {
@@ -76,24 +84,35 @@ impl Scheduler {
 
     /// True only with a proof. For a broken group, neither a repair nor a fresh placement may fit.
     pub(super) fn never_fits(&mut self, group: &Group, demand: &Arc<Demand>) -> bool {
-        let impossible = |scheduler: &mut Self, demand: &Arc<Demand>| {
-            let finding = scheduler.searches.decide(&mut scheduler.world.placer(When::Empty), demand, When::Empty);
-            matches!(finding, Finding::Impossible)
-        };
-        if demand.anchors.is_empty() {
-            return impossible(self, demand);
+        let whole = (group.holds_room() && group.state.is_waiting()).then(|| Arc::new(self.whole_demand(group)));
+        let (end, Planner { scene, world, searches, withheld }) = (group.end_if_started(self.now), self.planner());
+        let mut empty = WhatIf::new(world, When::Empty);
+        for slot in withheld
+            .iter()
+            .filter(|slot| end < Time::NEVER && (end..Time::NEVER).contains(&scene.ledger.standing(*slot).closes))
+        {
+            let room = Room::of(empty.fleet.node(slot));
+            empty.suppose(slot, room);
         }
-        let mark = self.world.empty.mark();
-        for (slot, _) in &demand.anchors {
-            let own = self.ledger.account(*slot).holdings(group.id);
-            self.world
-                .empty
+        let mut impossible = |empty: &mut WhatIf<'_>, demand: &Arc<Demand>| {
+            let (scope, mut placer) = (empty.empty.open().clone(), empty.placer());
+            scene.meter.charge(50);
+            !placer.fits_plainly(demand, &scope)
+                && matches!(
+                    searches.decide(&mut placer, demand, &scope, Subject::Empty, scene.meter),
+                    Finding::Impossible
+                )
+        };
+        let mut beside_itself = empty.and();
+        for (slot, _) in demand.anchors.iter().filter(|(slot, _)| scene.ledger.standing(*slot).closes >= end) {
+            let own = scene.ledger.account(*slot).holdings(group.id);
+            beside_itself
+                .board()
                 .alter(*slot, |room| own.iter().for_each(|own| room.deduct(&own.shape.resources, own.gpus)));
         }
-        let beyond_repair = impossible(self, demand);
-        self.world.empty.rollback(mark);
-        let whole = Arc::new(self.whole_demand(group));
-        beyond_repair && impossible(self, &whole)
+        let beyond_repair = impossible(&mut beside_itself, demand);
+        drop(beside_itself);
+        beyond_repair && whole.is_none_or(|whole| impossible(&mut empty, &whole))
     }
 
     pub(super) fn warn(&mut self, id: GroupId) {
@@ -108,17 +127,35 @@ impl Scheduler {
         let verdict = Some(self.verdict(class));
         self.queue.class_mut(class).warned = verdict;
         self.groups.wait_mut(id).expect("it waits").warned = verdict;
-        self.overdue.entry(self.queue.class(class).head().group).or_default().push(id);
+        self.chores.overdue.entry(self.queue.class(class).head().group).or_default().push(id);
     }
 
-    pub(super) fn schedule_rewarn(&mut self) {
-        if !self.queue.is_empty() && self.timers.get(Timer::Rewarn).is_none() {
-            self.timers.set(Timer::Rewarn, Some(self.now + REWARN_DELAY));
+    pub(super) fn schedule_judging(&mut self) {
+        if !self.queue.is_empty() && self.timers.get(Timer::Judge).is_none() {
+            self.timers.set(Timer::Judge, Some(self.now + JUDGING_DELAY));
         }
     }
 
-    pub(super) fn rewarn(&mut self) {
-        self.queue.heads_after(None).collect_vec().into_iter().for_each(|(_, class)| self.rewarn_class(class));
+    pub(super) fn judge_all(&mut self) {
+        let heads = self.queue.heads().filter(|(_, class)| is_watched(self.queue.class(*class)));
+        self.chores.unjudged.extend(heads.map(|(head, _)| head.group));
+    }
+
+    /// Notes one verdict that may have changed. False if there is none.
+    pub(super) fn judge_next(&mut self) -> bool {
+        let Some(id) = self.chores.unjudged.pop_first() else { return false };
+        let Some((class, repair)) = self.groups.wait(id).map(|wait| (wait.class, wait.repair)) else { return true };
+        let never = self.verdict(class) == Verdict::Never;
+        self.rewarn_class(class);
+        if repair {
+            for id in self.queue.class(class).members().keys().map(|ticket| ticket.group).collect_vec() {
+                self.chores.unjudged.remove(&id);
+                let wait = self.groups.wait_mut(id).expect("members wait");
+                wait.never_since = never.then(|| wait.never_since.unwrap_or(self.now));
+                self.review_patience(id);
+            }
+        }
+        true
     }
 
     fn rewarn_class(&mut self, class: ClassId) {
@@ -129,15 +166,20 @@ impl Scheduler {
         }
         let class = self.queue.class_mut(class);
         class.warned = Some(verdict);
-        for id in class.members().iter().map(|ticket| ticket.group) {
+        for id in class.members().keys().map(|ticket| ticket.group) {
             if let Some(warned) =
                 self.groups.wait_mut(id).and_then(|wait| wait.warned.as_mut()).filter(|warned| **warned != verdict)
             {
                 *warned = verdict;
-                self.overdue.entry(class.head().group).or_default().push(id);
+                self.chores.overdue.entry(class.head().group).or_default().push(id);
             }
         }
     }
+}
+
+/// Whether a change of its verdict has consequences.
+fn is_watched(class: &Class) -> bool {
+    class.warned.is_some() || class.key.tier.is_repair()
 }
 
 pub(super) fn verdict_of(never: bool, block: Block) -> Verdict {

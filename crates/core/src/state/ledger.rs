@@ -98,10 +98,6 @@ impl Account {
         self.tenants.iter().map(|(group, holdings)| (*group, holdings.as_slice()))
     }
 
-    pub fn tenant_count(&self) -> usize {
-        self.tenants.len()
-    }
-
     pub fn holdings(&self, group: GroupId) -> &[Holding] {
         self.tenants.get(&group).map_or(&[], |holdings| holdings)
     }
@@ -141,20 +137,7 @@ impl Account {
     }
 
     pub fn free(&self, node: &Node) -> Room {
-        self.free_beside(node, &self.reserved)
-    }
-
-    /// What would be free if the `gone` groups had left, and their work had ended.
-    pub fn free_without(&self, node: &Node, gone: impl Fn(GroupId) -> bool) -> Room {
-        let mut reserved = self.reserved.clone();
-        for holding in self.tenants().filter(|(group, _)| gone(*group)).flat_map(|(_, holdings)| holdings) {
-            reserved.deduct(&holding.shape.resources, holding.gpus);
-        }
-        self.free_beside(node, &reserved)
-    }
-
-    fn free_beside(&self, node: &Node, reserved: &Room) -> Room {
-        let mut room = Room::of(node);
+        let (mut room, reserved) = (Room::of(node), &self.reserved);
         room.deduct(&self.used, Devices::NONE);
         room.deduct(&reserved.scalars, Devices::NONE);
         let mut leased = Devices::NONE;
@@ -176,6 +159,8 @@ impl Account {
 pub struct Standing {
     /// What is free, or `None` if the node takes nothing new.
     pub offer: Option<Room>,
+    /// The node takes only work that ends by then.
+    pub closes: Time,
     pub overdraft: Resources,
     pub idle_since: Option<Time>,
     /// The groups that are in use through a process on their GPUs.

@@ -1,12 +1,11 @@
 //! The scheduler's books. Each keeps its own invariant, and none calls another.
 
 pub mod census;
-pub mod holds;
+pub mod evictions;
 pub mod intake;
 pub mod ledger;
-pub mod namespaces;
+pub mod offers;
 pub mod queue;
 pub mod registry;
 pub mod searches;
 pub mod timers;
-pub mod wake;

@@ -3,17 +3,19 @@
 //! Invariant: the indexes follow from the records, as `put` and `trim` change both together.
 
 use std::{
-    cmp::Reverse,
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
-    time::Duration,
 };
 
 use hashbrown::HashMap;
 
 use super::queue::ClassId;
-use crate::{Footprint, Group, GroupId, GroupState, LeaseId, Name, Settings, Time, Verdict};
+use crate::{
+    Footprint, Group, GroupId, GroupState, LeaseId, Name, Settings, Time, Totals, Verdict,
+    policy::{Tenure, Threshold, Ticket, Victims},
+};
 
 /// Removed groups keep their specs, so large ones are dropped sooner: each this many bytes count as one group more.
 const BYTES_PER_KEPT_GROUP: usize = 4096;
@@ -22,28 +24,64 @@ const BYTES_PER_KEPT_GROUP: usize = 4096;
 #[derive(Debug)]
 pub struct Entry {
     pub group: Arc<Group>,
-    pub wait: Option<Wait>,
+    pub wait: Option<Box<Wait>>,
     pub leases: BTreeSet<LeaseId>,
     /// Its leases, plus the nodes where a process runs on its GPUs.
     uses: u32,
     unused_since: Time,
+    /// See `Tenure`. The scheduler keeps these two.
+    pub movable: bool,
+    pub hopeless: bool,
+    /// The threshold under which its namespace lists it.
+    pub listed: Option<Threshold>,
+    /// The index that follows its last placed bundle.
+    pub placed_end: u32,
+    /// How much its eviction would stop.
+    pub work: OnceCell<u64>,
 }
 
 #[derive(Debug)]
 pub struct Wait {
     pub class: ClassId,
+    pub ticket: Ticket,
     pub since: Time,
+    pub repair: bool,
+    pub senior: bool,
+    /// Narrowed each time that an eviction did not bring the room.
+    pub victims: Victims,
     /// The verdict of the last warning.
     pub warned: Option<Verdict>,
-    pub hold_limit: Duration,
     /// Since when a broken group cannot be made whole.
     pub never_since: Option<Time>,
+    /// The quota that is kept for its repair.
+    pub mending: Option<Box<Totals>>,
+}
+
+impl Wait {
+    pub fn new(class: ClassId, ticket: Ticket, since: Time) -> Self {
+        let (warned, never_since, mending) = (None, None, None);
+        Self { class, ticket, since, repair: false, senior: false, victims: Victims::Any, warned, never_since, mending }
+    }
 }
 
 impl Entry {
     pub fn in_use(&self) -> bool {
         self.uses > 0
     }
+
+    pub fn tenure(&self, keep: u32) -> Tenure {
+        Tenure { group: self.group.clone(), keep, movable: self.movable, hopeless: self.hopeless }
+    }
+
+    /// The lowest of any of its bundles. `None` if it holds no room.
+    pub fn threshold(&self) -> Option<Threshold> {
+        let last = self.placed_end.checked_sub(1)?;
+        Some(self.tenure(if last < self.group.spec.required() { 0 } else { last }).threshold())
+    }
+}
+
+fn placed_end(group: &Group) -> u32 {
+    group.seats.iter().rposition(|seat| seat.host.is_some()).map_or(0, |last| last as u32 + 1)
 }
 
 #[derive(Debug, Default)]
@@ -61,14 +99,7 @@ pub struct Registry {
 #[derive(Debug, Default)]
 pub struct Occupants {
     pub whole_count: u32,
-    /// The first to be evicted first: lowest priority, then youngest.
-    pub preemptible: BTreeSet<(i32, Reverse<GroupId>)>,
     pub broken: BTreeSet<GroupId>,
-    /// Broken groups that are not in use and have been broken for long enough. The scheduler keeps this and the next.
-    pub movable: BTreeSet<GroupId>,
-    /// The movable ones that have been beyond repair for long enough to give way to anyone.
-    pub hopeless: BTreeSet<GroupId>,
-    pub ending: BTreeSet<(Time, GroupId)>,
     pub unused: BTreeSet<(Time, GroupId)>,
 }
 
@@ -79,19 +110,6 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: Option<T>, present: bool) {
 }
 
 impl Occupants {
-    /// Whether a group of this priority could start by more than free room.
-    pub fn may_yield_to(&self, priority: i32) -> bool {
-        self.preemptible.first().is_some_and(|(lowest, _)| *lowest < priority) || !self.movable.is_empty()
-    }
-
-    /// Returns whether the group now gives way to more than before.
-    pub fn set_movable(&mut self, id: GroupId, movable: bool, hopeless: bool) -> bool {
-        let gains = movable && !self.movable.contains(&id) || hopeless && !self.hopeless.contains(&id);
-        toggle(&mut self.movable, Some(id), movable);
-        toggle(&mut self.hopeless, Some(id), hopeless);
-        gains
-    }
-
     fn list(&mut self, entry: &Entry, present: bool) {
         let group = &entry.group;
         if !group.holds_room() {
@@ -100,9 +118,7 @@ impl Occupants {
         let whole = group.state == GroupState::Created;
         self.whole_count =
             if present { self.whole_count + u32::from(whole) } else { self.whole_count - u32::from(whole) };
-        toggle(&mut self.preemptible, group.spec.preemptible.then_some((group.priority, Reverse(group.id))), present);
         toggle(&mut self.broken, (!whole).then_some(group.id), present);
-        toggle(&mut self.ending, group.known_end().map(|end| (end, group.id)), present);
         toggle(&mut self.unused, (!entry.in_use()).then_some((entry.unused_since, group.id)), present);
     }
 }
@@ -123,6 +139,10 @@ impl Registry {
             if group.started_at != entry.group.started_at {
                 entry.unused_since = now;
             }
+            (entry.placed_end, entry.work) = (placed_end(&group), OnceCell::new());
+            if entry.placed_end == 0 || !group.state.is_waiting() {
+                (entry.movable, entry.hopeless) = (false, false);
+            }
             let before = std::mem::replace(&mut entry.group, group);
             self.occupants.list(entry, true);
             return Some(before);
@@ -132,7 +152,18 @@ impl Registry {
                 index.insert((group.spec.namespace.clone(), key.clone()), group.id);
             }
         }
-        let entry = Entry { group, wait: None, leases: BTreeSet::new(), uses: 0, unused_since: now };
+        let entry = Entry {
+            placed_end: placed_end(&group),
+            group,
+            wait: None,
+            leases: BTreeSet::new(),
+            uses: 0,
+            unused_since: now,
+            movable: false,
+            hopeless: false,
+            listed: None,
+            work: OnceCell::new(),
+        };
         self.occupants.list(&entry, true);
         self.entries.insert(entry.group.id, entry);
         None
@@ -185,11 +216,11 @@ impl Registry {
     }
 
     pub fn wait(&self, id: GroupId) -> Option<&Wait> {
-        self.get(id)?.wait.as_ref()
+        self.get(id)?.wait.as_deref()
     }
 
     pub fn wait_mut(&mut self, id: GroupId) -> Option<&mut Wait> {
-        self.get_mut(id)?.wait.as_mut()
+        self.get_mut(id)?.wait.as_deref_mut()
     }
 
     pub fn named(&self, namespace: &Name, name: &Name) -> Option<&Arc<Group>> {

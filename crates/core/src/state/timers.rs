@@ -12,24 +12,29 @@ pub enum Timer {
     LeaseExpiry(LeaseId),
     MaxRuntime(GroupId),
     KeepAlive(GroupId),
+    /// Work on the node must begin to end.
+    DrainNotice(NodeId, Slot),
     DrainDeadline(NodeId, Slot),
     GraceOver(GroupId),
-    HoldLapse(GroupId),
-    /// The group has waited long enough for a hold.
-    Ripe(GroupId),
+    PromiseLapse(GroupId),
+    /// A group has run for its namespace's `min_runtime`, and someone waits to evict it.
+    ShieldFalls,
     /// A broken group may now be moved, or made to give way.
     Impatience(GroupId),
+    /// The holds are to be planned anew.
+    Review,
     Timeout(GroupId),
     Warn(GroupId),
-    /// Look for changed verdicts among the groups that were warned of.
-    Rewarn,
+    /// Look for changed verdicts among the groups that are broken or were warned of.
+    Judge,
+    Seniority,
     ForgetRemoved,
     ForgetNode(NodeId, Slot),
     AutoscalerGone,
 }
 
 impl Timer {
-    /// Such a timer places and removes nothing.
+    /// A simulation does not go on for the sake of such a timer.
     pub fn is_housekeeping(self) -> bool {
         self >= Self::Warn(GroupId(0))
     }

@@ -109,7 +109,8 @@ fn a_request_id_gives_back_only_the_lease_that_was_asked_for() {
 
 fn set_quota(rig: &mut Rig, gpus: &str) {
     let quota = Quota::parse([("GPU", gpus)]).unwrap();
-    rig.step(|s| s.set_namespace(Namespace { name: DEFAULT_NAMESPACE, quota, max_priority: None })).unwrap();
+    rig.step(|s| s.set_namespace(Namespace { quota, max_priority: None, ..Namespace::new(DEFAULT_NAMESPACE) }))
+        .unwrap();
 }
 
 #[test]

@@ -60,21 +60,24 @@ fn a_hold_keeps_only_the_room_that_is_needed_and_only_from_those_behind() {
 }
 
 #[test]
-fn a_hold_picks_the_node_nearest_to_free() {
-    let mut rig = Rig::new("a CPU=8 n:a; b CPU=8 n:b");
-    rig.add("on-a", "CPU=6 n:a");
-    rig.add("on-b", "CPU=2 n:b");
+fn a_hold_picks_the_node_with_the_fewest_and_youngest_jobs() {
+    let mut rig = Rig::new("a CPU=8 n:a; b CPU=8 n:b; c CPU=8 n:c");
+    rig.add("old", "CPU=2 n:a");
+    rig.until(600);
+    ["x", "y", "z"].into_iter().for_each(|name| _ = rig.add(name, "CPU=1 n:b"));
+    rig.add("young", "CPU=6 n:c");
     rig.add("large", "CPU=8");
-    rig.until(60);
-    assert_says(rig.explain("large"), &["held for it on `b`"]);
+    rig.until(660);
+    assert_says(rig.explain("large"), &["held for it on `c`"]);
 }
 
 #[test]
-fn a_hold_finds_the_nearest_node_of_a_large_cluster() {
+fn a_hold_finds_the_one_node_of_a_large_cluster_that_outside_work_leaves() {
     let mut rig = Rig::new("");
-    let used = |number| resources(if number == 400 { "CPU=1" } else { "CPU=2" });
+    let used = |number| resources(if number == 400 { "" } else { "CPU=1" });
     let reports = (0..600).map(|number| NodeReport { used: used(number), ..node(&format!("n{number}"), "CPU=8") });
     rig.step(|s| s.report_nodes(reports.collect()));
+    rig.add("running", "CPU=8");
     rig.add("large", "CPU=8");
     rig.until(60);
     assert_says(rig.explain("large"), &["held for it on `n400`"]);
@@ -110,7 +113,7 @@ fn backfill_passes_a_hold_only_if_it_ends_in_time() {
 }
 
 #[test]
-fn a_hold_lapses_without_progress_and_returns_for_twice_as_long() {
+fn a_hold_gives_way_behind_a_service_and_returns_when_it_ends() {
     let mut rig = Rig::new("a CPU=8");
     rig.add("service", "CPU=2");
     rig.add("large", "CPU=8");
@@ -122,13 +125,11 @@ fn a_hold_lapses_without_progress_and_returns_for_twice_as_long() {
     rig.until(960);
     assert_eq!(rig.states("small"), "created");
 
-    rig.until(1000);
-    rig.remove("small");
-    rig.add("again", "CPU=1");
-    rig.until(2799);
-    assert_eq!(rig.states("again"), "pending");
-    rig.until(2800);
-    assert_eq!(rig.states("again"), "created");
+    rig.until(5000);
+    rig.add("more", "CPU=1");
+    rig.remove("service");
+    rig.add("late", "CPU=1");
+    assert_eq!(rig.states("more late"), "created pending");
 }
 
 #[test]
@@ -156,8 +157,11 @@ fn a_group_that_never_fits_holds_nobody_up() {
 }
 
 fn limit(rig: &mut Rig, cpus: &str) {
-    let namespace =
-        Namespace { name: "team".into(), quota: Quota::parse([("CPU", cpus)]).unwrap(), max_priority: Some(3) };
+    let namespace = Namespace {
+        quota: Quota::parse([("CPU", cpus)]).unwrap(),
+        max_priority: Some(3),
+        ..Namespace::new("team".into())
+    };
     rig.step(|s| s.set_namespace(namespace)).unwrap();
 }
 

@@ -12,7 +12,7 @@ pub fn seeded(cases: u32) -> Config {
         cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        max_shrink_iters: 20_000,
+        max_shrink_iters: 4_000,
         max_global_rejects: cases * 10,
         ..Config::default()
     }
@@ -100,6 +100,7 @@ impl Rig {
     pub fn restart(&mut self) {
         let records = self.store.values().rev().cloned().collect();
         self.step(|s| *s = Scheduler::restore(s.settings().clone(), s.now(), records).unwrap());
+        self.step(Scheduler::catch_up);
     }
 
     pub fn report(&mut self, report: NodeReport) {

@@ -22,6 +22,7 @@ enum Step {
     Lease { group: Option<usize>, node: usize, whole: bool },
     Release(usize),
     Quota(Option<u32>),
+    Share { namespace: &'static str, guarantee: u32, weight: i64, min_runtime: u64 },
     Wait(u64),
     Restart,
 }
@@ -37,21 +38,25 @@ fn any_group() -> impl Arbitrary<Value = GroupSpec> {
         select(&[0, 0, 1, 2]),
         any::<bool>(),
         policy,
-        select(&["default", "default", "team"]),
+        select(&["default", "default", "team", "team", "guest"]),
         times,
+        option::weighted(0.15, 1..3_u32),
     )
-        .prop_map(|(spec, priority, preemptible, on_node_loss, namespace, (timeout, max_runtime, keep_alive))| {
-            GroupSpec {
-                namespace: namespace.into(),
-                priority,
-                preemptible,
-                on_node_loss,
-                timeout,
-                max_runtime,
-                keep_alive,
-                ..spec
-            }
-        })
+        .prop_map(
+            |(spec, priority, preemptible, on_node_loss, namespace, (timeout, max_runtime, keep_alive), least)| {
+                GroupSpec {
+                    namespace: namespace.into(),
+                    priority,
+                    preemptible,
+                    on_node_loss,
+                    timeout,
+                    max_runtime,
+                    keep_alive,
+                    min_bundles: least.map(|least| least.min(spec.bundles.len())),
+                    ..spec
+                }
+            },
+        )
 }
 
 fn any_step() -> impl Arbitrary<Value = Step> {
@@ -70,6 +75,8 @@ fn any_step() -> impl Arbitrary<Value = Step> {
         6 => (option::weighted(0.9, pick()), node(), any::<bool>()).prop_map(|(group, node, whole)| Step::Lease { group, node, whole }),
         2 => pick().prop_map(Step::Release),
         1 => option::of(0..12_u32).prop_map(Step::Quota),
+        1 => (select(&["default", "guest"]), 0..12_u32, 1..4_i64, select(&[0, 0, 50]))
+            .prop_map(|(namespace, guarantee, weight, min_runtime)| Step::Share { namespace, guarantee, weight, min_runtime }),
         7 => select(&[1, 10, 29, 61, 61, 400, 1000]).prop_map(Step::Wait),
         1 => Just(Step::Restart),
     ]
@@ -125,7 +132,16 @@ fn run(rig: &mut Rig, nodes: &mut [String], step: Step) {
         Step::Quota(None) => rig.step(|s| s.delete_namespace("team")),
         Step::Quota(Some(cpus)) => {
             let quota = Quota::parse([("CPU", cpus.to_string())]).unwrap();
-            rig.step(|s| s.set_namespace(Namespace { name: "team".into(), quota, max_priority: None })).unwrap();
+            rig.step(|s| s.set_namespace(Namespace { quota, max_priority: None, ..Namespace::new("team".into()) }))
+                .unwrap();
+        }
+        Step::Share { namespace, guarantee, weight, min_runtime } => {
+            let guarantee = Quota::parse((guarantee > 0).then(|| ("CPU", guarantee.to_string()))).unwrap();
+            let (weight, min_runtime) = (Amount::whole(weight), secs(min_runtime));
+            rig.step(|s| {
+                s.set_namespace(Namespace { guarantee, weight, min_runtime, ..Namespace::new(namespace.into()) })
+            })
+            .unwrap();
         }
         Step::Wait(seconds) => rig.step(|s| s.advance(s.now() + secs(seconds))),
         Step::Restart => {
@@ -152,7 +168,8 @@ proptest! {
     fn the_books_balance_and_all_that_fits_starts_in_the_end(mut nodes in vec(any_node(), 5), steps in vec(any_step(), 0..80)) {
         let mut rig = Rig::new("");
         let heal = |node| [Step::Report { node, text: None, used: false, busy: false }, Step::Undrain(node)];
-        for step in (0..5).flat_map(heal).chain(steps).chain((0..5).flat_map(heal)).chain([Step::Quota(None), Step::Wait(100)]) {
+        let unlimited = ["default", "guest"].map(|namespace| Step::Share { namespace, guarantee: 0, weight: 1, min_runtime: 0 });
+        for step in (0..5).flat_map(heal).chain(steps).chain((0..5).flat_map(heal)).chain(unlimited).chain([Step::Quota(None), Step::Wait(100)]) {
             run(&mut rig, &mut nodes, step);
             // Reading must not disturb anything.
             for group in rig.scheduler.status().waiting.first {
@@ -163,7 +180,7 @@ proptest! {
             rig.step(|s| s.remove_group(running.id)).unwrap();
         }
         for group in live(&rig) {
-            prop_assert!(!fits(&group.spec, &mut machines(&rig.scheduler, [].into_iter())), "{} was left waiting", group.id);
+            prop_assert!(group.spec.min_bundles.is_some() || !fits(&group.spec, &mut machines(&rig.scheduler, [].into_iter())), "{} was left waiting", group.id);
         }
         let usage = rig.scheduler.usage(&Resource::Cpu);
         prop_assert_eq!((usage.reserved, usage.used, usage.free), (Total::ZERO, Total::ZERO, usage.total));
@@ -185,6 +202,6 @@ proptest! {
             }
         }
         let placed_at = rig.scheduler.group(large.unwrap()).unwrap().placed_at;
-        prop_assert!(placed_at.is_some_and(|at| at <= Time::from_secs(100 + 60 + 40)), "{:?}", placed_at);
+        prop_assert!(placed_at.is_some_and(|at| at <= Time::from_secs(100 + 60 + 2 * 40)), "{:?}", placed_at);
     }
 }

@@ -83,6 +83,7 @@ impl Engine {
             listened: Duration::ZERO,
             next_tidy: now,
         };
+        engine.scheduler.work_in_slices();
         engine.work.batch.revision = contents.revision;
         Ok(engine)
     }
@@ -96,6 +97,9 @@ impl Engine {
             gap = tick;
         }
         self.scheduler.advance(now);
+        if self.scheduler.is_behind() {
+            self.scheduler.catch_up();
+        }
         self.listened += gap;
         if self.listened >= tick {
             let listened = std::mem::take(&mut self.listened);
@@ -113,6 +117,9 @@ impl Engine {
     }
 
     pub fn next_wake(&self) -> Time {
+        if self.scheduler.is_behind() {
+            return self.scheduler.now();
+        }
         let sweep = self.scheduler.now() + self.liveness.timing().tick().saturating_sub(self.listened);
         self.scheduler.next_deadline().map_or(sweep, |deadline| deadline.min(sweep))
     }
@@ -204,6 +211,7 @@ impl Engine {
             self.sequence += 1;
             batch.history.push(Entry { sequence: self.sequence, actor, event });
         }
+        effects.faults.iter().for_each(|fault| tracing::error!("internal fault: {fault}"));
         self.warnings.note(effects.overdue);
     }
 

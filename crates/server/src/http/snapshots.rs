@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use stook_core::{Group, NodeView};
+use stook_core::{Group, NodeView, QueueKey};
 use tokio::{sync::Mutex, task::spawn_blocking, time::sleep};
 
 use crate::{
@@ -28,10 +28,13 @@ const KEEP_AT_MOST: Duration = Duration::from_secs(10);
 
 type Kept<T> = Arc<Mutex<Option<Arc<Vec<T>>>>>;
 
+/// A group, with its place in the order of the queue if it waits.
+pub type Listed = (Sealed<Arc<Group>>, Option<QueueKey>);
+
 #[derive(Default)]
 pub struct Snapshots {
     nodes: Kept<NodeView>,
-    groups: Kept<Sealed<Arc<Group>>>,
+    groups: Kept<Listed>,
 }
 
 impl Snapshots {
@@ -44,12 +47,14 @@ impl Snapshots {
     }
 
     /// The waiting groups in the order of the queue, then the others, newest first.
-    pub async fn groups(&self, api: &Api) -> Result<Arc<Vec<Sealed<Arc<Group>>>>, Failure> {
-        let step =
-            |engine: &Engine, last: Option<&_>| engine.groups(last.map(Sealed::id)).take(GROUPS_PER_STEP).collect();
-        let arrange = |groups: &mut [Sealed<Arc<Group>>]| {
+    pub async fn groups(&self, api: &Api) -> Result<Arc<Vec<Listed>>, Failure> {
+        let step = |engine: &Engine, last: Option<&Listed>| {
+            let groups = engine.groups(last.map(|(group, _)| group.id())).take(GROUPS_PER_STEP);
+            groups.map(|group| (engine.queue_key(group.id()), group)).map(|(key, group)| (group, key)).collect()
+        };
+        let arrange = |groups: &mut [Listed]| {
             groups.reverse();
-            groups.sort_by_cached_key(|group| group.queue_order().ok_or(()));
+            groups.sort_by_key(|(_, key)| key.ok_or(()));
         };
         share(&self.groups, api, step, arrange).await
     }

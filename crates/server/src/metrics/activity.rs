@@ -16,7 +16,7 @@ use prometheus_client::{
 use stook_core::{Change, EventKind, GroupId, GroupState, Record, RemovalCause};
 use stook_store::{Batch, Error, Session};
 
-use super::{Calls, Seconds};
+use super::{Calls, EngineTime};
 
 /// All start at zero, so that Prometheus sees the first of each as an increase.
 const KINDS: [&str; 10] = [
@@ -52,7 +52,7 @@ fn kind(event: &EventKind) -> Option<usize> {
 
 pub struct Activity {
     pub calls: Calls,
-    pub engine_busy: Seconds,
+    pub engine: EngineTime,
     started: f64,
     terms: Counter,
     commits: Histogram,
@@ -67,7 +67,7 @@ impl Activity {
         let decisions = Family::<_, Counter>::default();
         Self {
             calls: Calls::default(),
-            engine_busy: Seconds::default(),
+            engine: EngineTime::default(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
             terms: Counter::default(),
             commits: Histogram::new(exponential_buckets(0.000_25, 2.0, 15)),
@@ -88,7 +88,7 @@ impl Activity {
         registry.register("build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("start_time_seconds", "When the server started", ConstGauge::new(self.started));
         registry.register("terms", "How often this server has loaded the store to lead", self.terms.clone());
-        registry.register("engine_busy_seconds", "Time that the scheduling thread worked", self.engine_busy.clone());
+        self.engine.register(registry);
         registry.register("commit_seconds", "Time to make a batch of decisions durable", self.commits.clone());
         registry.register("commit_failures", "Commits that failed or are in doubt", self.failed_commits.clone());
         registry.register("decisions", "Stored decisions", self.decisions.clone());

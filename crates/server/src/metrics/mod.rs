@@ -5,12 +5,14 @@
 mod activity;
 mod calls;
 mod cluster;
+mod engine;
 
 use std::sync::atomic::AtomicU64;
 
 pub use activity::Activity;
 pub use calls::Calls;
 pub use cluster::Cluster;
+pub use engine::EngineTime;
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{counter::Counter, gauge::ConstGauge},

@@ -35,23 +35,26 @@ pub struct Round {
 }
 
 impl Round {
-    /// Runs the urgent jobs, then a step of each call until the slice is spent.
-    pub fn run(&mut self, engine: &mut Engine) {
+    /// Runs the urgent jobs, then a step of each call until the slice is spent. Returns the time of the longest step.
+    pub fn run(&mut self, engine: &mut Engine) -> Duration {
+        let (mut last, mut longest) = (Instant::now(), Duration::ZERO);
         let mut step = |mut job: Job, unfinished: &mut VecDeque<Job>| {
             if !job(engine) {
                 unfinished.push_back(job);
             }
             engine.collect();
+            let before = std::mem::replace(&mut last, Instant::now());
+            longest = longest.max(last - before);
+            last
         };
-        self.urgent.drain(..).for_each(|job| step(job, &mut self.calls));
-        let (began, mut left) = (Instant::now(), self.calls.len());
-        while left > 0
-            && began.elapsed() < SLICE
-            && let Some(job) = self.calls.pop_front()
-        {
-            step(job, &mut self.calls);
-            left -= 1;
+        self.urgent.drain(..).for_each(|job| _ = step(job, &mut self.calls));
+        let end = Instant::now() + SLICE;
+        for _ in 0..self.calls.len() {
+            if self.calls.pop_front().is_some_and(|job| step(job, &mut self.calls) >= end) {
+                break;
+            }
         }
+        longest
     }
 }
 

@@ -98,7 +98,7 @@ impl Supervisor {
 
     fn lead(&self, stook_store::Term { contents, mut session, fence }: stook_store::Term) -> anyhow::Result<()> {
         let (records, revision) = (contents.records.len(), contents.revision);
-        let (term, machinery) = Term::new(&self.config, contents, fence, self.activity.engine_busy.clone())?;
+        let (term, machinery) = Term::new(&self.config, contents, fence, self.activity.engine.clone())?;
         let term = Arc::new(term);
         if self.assume(Role::Leading(term.clone())) {
             info!(

@@ -23,7 +23,7 @@ use crate::{
     budget::Call,
     commit::{Feed, Work},
     engine::{Engine, Pulses},
-    metrics::Seconds,
+    metrics::EngineTime,
 };
 
 pub struct Term {
@@ -41,7 +41,7 @@ pub struct Term {
 pub(super) struct Machinery {
     engine: Engine,
     clock: Clock,
-    busy: Seconds,
+    busy: EngineTime,
 }
 
 impl Term {
@@ -49,7 +49,7 @@ impl Term {
         config: &Config,
         mut contents: Contents,
         fence: Arc<dyn Fence>,
-        busy: Seconds,
+        busy: EngineTime,
     ) -> anyhow::Result<(Self, Machinery)> {
         let clock = Clock::resume(contents.clock);
         let engine = Engine::restore(config.scheduler.clone(), config.timing(), &mut contents, clock.now());
@@ -163,9 +163,9 @@ impl Term {
             let reading = clock.read();
             engine.advance(reading.time);
             engine.work().note_clock(reading);
-            round.run(&mut engine);
+            let longest_step = began.elapsed().max(round.run(&mut engine));
             engine.take_searches().into_iter().for_each(|search| _ = searches.send(search));
-            busy.inc_by(began.elapsed().as_secs_f64());
+            busy.note(began, longest_step);
             if !self.outbox.push(engine.work(), &*self.fence) {
                 return;
             }

@@ -118,7 +118,7 @@ impl World {
             37 => engine.forget_node(caller, &node).ok().and(None),
             38 => {
                 let quota = Quota::parse([("CPU", rng.u32(0..20).to_string())]).unwrap();
-                let namespace = Namespace { name: "team".into(), quota, max_priority: None };
+                let namespace = Namespace { quota, max_priority: None, ..Namespace::new("team".into()) };
                 engine.set_namespace(caller, namespace).ok().map(|view| Record::Namespace(view.namespace))
             }
             _ => engine.plan(caller, &any_spec(rng)).ok().and(None),

@@ -25,6 +25,8 @@ pub fn encode(group: &Group) -> pb::Group {
         placed_at,
         decision,
         notice,
+        guest_of,
+        extending_from,
     } = group;
     let (state, state_since, removal_cause) = match *state {
         GroupState::Pending => (State::Pending, 0, 0),
@@ -48,7 +50,10 @@ pub fn encode(group: &Group) -> pb::Group {
         notice: notice.as_deref().map(|notice| pb::Notice {
             deadline: notice.deadline.0,
             for_group: Some(parts::group_name(&notice.for_group)),
+            keep: notice.keep,
         }),
+        guest_of: guest_of.iter().map(|host| host.0).collect(),
+        extending_from: *extending_from,
     }
 }
 
@@ -58,6 +63,7 @@ fn encode_spec(spec: &GroupSpec) -> pb::Spec {
         namespace,
         labels,
         bundles,
+        min_bundles,
         layout: Layout { strategy, within, prefer_within, across },
         priority,
         preemptible,
@@ -72,6 +78,7 @@ fn encode_spec(spec: &GroupSpec) -> pb::Spec {
         namespace: text(namespace),
         labels: labels.iter().map(|(key, value)| parts::pair(key, value.as_str())).collect(),
         bundles: parts::bundles(bundles),
+        min_bundles: *min_bundles,
         strategy: strategy.code(),
         within: within.as_ref().map(text),
         prefer_within: prefer_within.iter().map(text).collect(),
@@ -102,9 +109,9 @@ impl Decoder {
         let spec = self.spec(required(stored.spec, "spec")?)?;
         let since = Time(stored.state_since);
         let notice = match stored.notice {
-            Some(pb::Notice { deadline, for_group }) => {
+            Some(pb::Notice { deadline, for_group, keep }) => {
                 let for_group = self.group_name(required(for_group, "preempting group")?);
-                Some(Box::new(Notice { deadline: Time(deadline), for_group }))
+                Some(Box::new(Notice { deadline: Time(deadline), for_group, keep }))
             }
             None => None,
         };
@@ -126,6 +133,8 @@ impl Decoder {
             placed_at: stored.placed_at.map(Time),
             decision: stored.decision.map(|decision| self.decision(decision)).transpose()?,
             notice,
+            guest_of: stored.guest_of.into_iter().map(GroupId).collect(),
+            extending_from: stored.extending_from,
         })
     }
 
@@ -137,6 +146,7 @@ impl Decoder {
             namespace: self.name(&stored.namespace),
             labels: Labels::parse(parts::pairs(&stored.labels))?,
             bundles: self.bundles(stored.bundles)?,
+            min_bundles: stored.min_bundles,
             layout: Layout {
                 strategy: Coded::from_code(stored.strategy)?,
                 within: stored.within.map(|label| self.name(&label)),

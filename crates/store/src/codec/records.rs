@@ -1,8 +1,10 @@
 //! The stored forms of counters, nodes, leases and namespaces.
 
+use std::time::Duration;
+
 use stook_core::{
-    Counters, Drain, Gpu, GroupId, Labels, Lease, LeaseId, LeasedBundle, Loss, Namespace, Node, NodeId, Quota,
-    Revocation, Time,
+    Amount, Counters, Drain, Gpu, GroupId, Labels, Lease, LeaseId, LeasedBundle, Loss, Namespace, Node, NodeId, ONE,
+    Quota, Revocation, Time,
 };
 
 use super::{
@@ -55,9 +57,18 @@ pub fn lease(lease: &Lease) -> pb::Lease {
     }
 }
 
-pub fn namespace(Namespace { name: _, quota, max_priority }: &Namespace) -> pb::Namespace {
-    let quota = quota.0.iter().map(|(resource, total)| parts::pair(resource.name(), total)).collect();
-    pb::Namespace { quota, max_priority: *max_priority }
+pub fn namespace(
+    Namespace { name: _, quota, guarantee, weight, min_runtime, max_priority }: &Namespace,
+) -> pb::Namespace {
+    let pairs =
+        |amounts: &Quota| amounts.0.iter().map(|(resource, total)| parts::pair(resource.name(), total)).collect();
+    pb::Namespace {
+        quota: pairs(quota),
+        guarantee: pairs(guarantee),
+        weight: Some(weight.0).filter(|weight| *weight != ONE),
+        min_runtime_micros: min_runtime.as_micros() as u64,
+        max_priority: *max_priority,
+    }
 }
 
 impl Decoder {
@@ -100,7 +111,13 @@ impl Decoder {
     }
 
     pub(super) fn namespace(&mut self, name: &str, stored: pb::Namespace) -> Result<Namespace, Unreadable> {
-        let quota = Quota::parse(parts::pairs(&stored.quota))?;
-        Ok(Namespace { name: self.name(name), quota, max_priority: stored.max_priority })
+        Ok(Namespace {
+            name: self.name(name),
+            quota: Quota::parse(parts::pairs(&stored.quota))?,
+            guarantee: Quota::parse(parts::pairs(&stored.guarantee))?,
+            weight: Amount(stored.weight.unwrap_or(ONE)),
+            min_runtime: Duration::from_micros(stored.min_runtime_micros),
+            max_priority: stored.max_priority,
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Mutex};
 
-use stook_core::{Change, Key, Namespace, Quota, Record};
+use stook_core::{Change, Key, Namespace, Record};
 
 use super::*;
 use crate::Batch;
@@ -101,7 +101,7 @@ fn store(seed: u64, log_bytes: usize) -> (LogStore, Arc<Mutex<Disk>>) {
 fn step(state: &mut BTreeMap<Key, Record>, revision: u64, random: &mut fastrand::Rng) -> Batch {
     let change = |_| {
         let (name, max_priority) = (random.u8(..30).to_string().into(), Some(random.i32(..)));
-        let record = Record::Namespace(Arc::new(Namespace { name, quota: Quota::default(), max_priority }));
+        let record = Record::Namespace(Arc::new(Namespace { max_priority, ..Namespace::new(name) }));
         if random.u8(..3) == 0 {
             state.remove(&record.key());
             Change::Delete(record.key())

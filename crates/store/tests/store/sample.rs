@@ -41,6 +41,8 @@ pub fn group(id: u64, size: u32) -> Group {
         placed_at: None,
         decision: None,
         notice: None,
+        guest_of: Box::default(),
+        extending_from: None,
     }
 }
 
@@ -85,7 +87,7 @@ pub fn format_1() -> Batch {
         [("ml", vec![("GPU", "0"), ("memory", "900PiB")], Some(-1)), ("free", vec![], None)]
     {
         let quota = Quota::parse(quota).unwrap();
-        records.push(Record::Namespace(Arc::new(Namespace { name: name.into(), quota, max_priority })));
+        records.push(Record::Namespace(Arc::new(Namespace { quota, max_priority, ..Namespace::new(name.into()) })));
     }
     records.push(Record::Constraints(Arc::new(bundles(100))));
     let shape = Shape::new(resources(&[("GPU", "0.5"), ("CPU", "3")]), Selector::parse([("model", "T4")]).unwrap());
@@ -160,6 +162,7 @@ fn groups() -> impl Iterator<Item = Group> {
             namespace: "ml".into(),
             labels: Labels::default(),
             bundles: mixed.clone(),
+            min_bundles: None,
             layout: Layout {
                 strategy,
                 within: Some("region".into()),
@@ -182,7 +185,9 @@ fn groups() -> impl Iterator<Item = Group> {
         started_at: Some(Time(0)),
         placed_at: Some(Time(7)),
         decision: Some(decision(Method::Search)),
-        notice: Some(Box::new(Notice { deadline: Time(8), for_group: other_group() })),
+        notice: Some(Box::new(Notice { deadline: Time(8), for_group: other_group(), keep: 0 })),
+        guest_of: Box::default(),
+        extending_from: None,
     });
     use RemovalCause::*;
     let causes = [Requested, Timeout, MaxRuntime, KeepAlive, NodeLoss].into_iter().zip(2..);

@@ -91,9 +91,9 @@ fn node_count(count: u32) -> Result<u32, Invalid> {
 
 pub fn namespace(wire: &v1::Namespace) -> Result<Namespace, Invalid> {
     Ok(Namespace {
-        name: checked_name(&wire.name).field("name")?,
         quota: Quota::parse(&wire.quota).field("quota")?,
         max_priority: wire.max_priority,
+        ..Namespace::new(checked_name(&wire.name).field("name")?)
     })
 }
 

@@ -60,8 +60,11 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::UsedOutside { resource, nodes, .. } => {
             (Kind::UsedOutside, v1::Reason { subject: resource.to_string(), nodes: names(&nodes.first), ..none() })
         }
-        Reason::OverQuota { resource, asked, reserved, quota, .. } => {
-            (Kind::OverQuota, figures(resource, asked, Total((quota.0 - reserved.0).max(0))))
+        Reason::OverQuota { resource, asked, reserved, claimed, quota, .. } => {
+            (Kind::OverQuota, figures(resource, asked, Total((quota.0 - reserved.0 - claimed.0).max(0))))
+        }
+        Reason::Guaranteed { resource, asked, available, .. } => {
+            (Kind::Guaranteed, figures(resource, asked, available))
         }
         Reason::Queued { .. } => (Kind::Queued, none()),
         Reason::Holding { nodes } => (Kind::Holding, v1::Reason { nodes: names(&nodes.first), ..none() }),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use reads::{Demands, Figures, Seen};
 pub(super) use rules::public;
-use stook_core::{Group, GroupId, Lease, LeaseId, Name, Scheduler};
+use stook_core::{Group, GroupId, Lease, LeaseId, Name};
 
 use crate::{access::Caller, commit::Weighted};
 
@@ -67,11 +67,6 @@ impl<T: Owned + Veil> Sealed<T> {
 impl Sealed<Arc<Group>> {
     pub fn id(&self) -> GroupId {
         self.0.id
-    }
-
-    /// `None` unless it waits.
-    pub fn queue_order(&self) -> Option<impl Ord + use<>> {
-        self.0.state.is_waiting().then(|| Scheduler::queue_order(&self.0))
     }
 }
 

@@ -51,6 +51,11 @@ impl Engine {
         self.scheduler.groups(after).cloned().map(Sealed)
     }
 
+    /// Sorts waiting groups as the queue does.
+    pub fn queue_key(&self, id: GroupId) -> Option<stook_core::QueueKey> {
+        self.scheduler.queue_key(id)
+    }
+
     /// Adds the explanation of a waiting group that the caller was given. It may be up to `max_age` old.
     pub fn see(&mut self, caller: &Caller, group: Arc<Group>, max_age: Duration) -> Seen {
         let explanation = group.state.is_waiting().then(|| self.scheduler.explain(group.id, max_age)).flatten();
@@ -76,11 +81,10 @@ impl Engine {
     }
 
     fn bare_status(&mut self, caller: &Caller) -> Status {
-        let mut status = veiled(caller, self.scheduler.status());
-        if caller.own_namespaces().is_some() {
-            status.demands = self.scheduler.demands_in(|namespace| sees(caller, namespace));
-        }
-        status
+        let mut status = self.scheduler.status_in(|namespace| sees(caller, namespace));
+        // These are the caller's own already.
+        let demands = std::mem::take(&mut status.demands);
+        Status { demands, ..veiled(caller, status) }
     }
 
     /// With the bundles of the groups that the caller sees.

@@ -79,12 +79,15 @@ impl Veil for Arc<Group> {
             placed_at: _,
             decision: _,
             notice,
+            guest_of: _,
+            extending_from: _,
         } = &**self;
         let GroupSpec {
             name: _,
             namespace: _,
             labels: _,
             bundles: _,
+            min_bundles: _,
             layout: _,
             priority: _,
             preemptible: _,
@@ -95,7 +98,7 @@ impl Veil for Arc<Group> {
         } = &**spec;
         // The record is shared, so it is copied only if there is something to take out.
         if notice.as_ref().is_some_and(|notice| !sees(caller, &notice.for_group.namespace))
-            && let Some(Notice { deadline: _, for_group }) = Arc::make_mut(self).notice.as_deref_mut()
+            && let Some(Notice { deadline: _, for_group, keep: _ }) = Arc::make_mut(self).notice.as_deref_mut()
         {
             for_group.veil(caller);
         }
@@ -286,6 +289,9 @@ impl Veil for Reason {
             HeldForOthers { groups } | Preempting { groups } => {
                 groups.first.iter_mut().for_each(|group| group.veil(caller));
             }
+            Guaranteed { resource: _, asked: _, available: _, namespaces } => {
+                namespaces.first.retain(|name| sees(caller, name))
+            }
             // These speak only of the group itself, its namespace and the nodes.
             NoNodes
             | UnknownResource { resource: _, asked: _, nearest: _ }
@@ -299,7 +305,7 @@ impl Veil for Reason {
             | NodeTally { shape: _, wrong_labels: _, too_small: _, full: _, with_room: _, free: _ }
             | SuspectGpus { count: _, nodes: _, problem: _ }
             | UsedOutside { resource: _, amount: _, nodes: _ }
-            | OverQuota { namespace: _, resource: _, asked: _, reserved: _, quota: _ }
+            | OverQuota { namespace: _, resource: _, asked: _, reserved: _, claimed: _, quota: _ }
             | Queued { place: _, of: _ }
             | Holding { nodes: _ }
             | EstimatedStart { at: _, wait: _ }
@@ -342,6 +348,7 @@ impl Veil for Refusal {
             | NodeSilent(_)
             | GpuSuspect { node: _, device: _, problem: _ }
             | LeaseOverQuota { namespace: _, resource: _, asked: _, reserved: _, quota: _ }
+            | LeaseGuaranteed { resource: _ }
             | LeaseTooLarge { place: _, resource: _, asked: _, left: _ } => {}
         }
     }

@@ -52,7 +52,7 @@ pub(super) async fn queue(visit: Visit) -> Page {
     let (site, asker) = (&visit.site, visit.clone());
     let groups = site.snapshots.groups(&site.api).await?;
     let choose = move || {
-        let queue = (1..).zip(groups.iter().take_while(|group| group.queue_order().is_some()));
+        let queue = (1..).zip(groups.iter().map_while(|(group, key)| key.and(Some(group))));
         let found = queue.filter(|(_, group)| asker.finds(group, |_| true)).collect_vec();
         let pager = asker.search.pager(found.len(), WAITING_PER_PAGE);
         (found[pager.range.clone()].iter().map(|(place, group)| (*place, group.id())).collect_vec(), pager)
@@ -88,7 +88,8 @@ pub(super) async fn list(visit: Visit) -> Page {
                 "" => !group.state.is_removed(),
                 state => words::group_state(group).0.eq_ignore_ascii_case(state),
             };
-            let mut found = groups.iter().filter(|group| visit.finds(group, in_state)).collect_vec();
+            let mut found =
+                groups.iter().map(|(group, _)| group).filter(|group| visit.finds(group, in_state)).collect_vec();
             found.sort_by_key(|group| Reverse(group.id()));
             let pager = visit.search.pager(found.len(), ROWS_PER_PAGE);
             let groups =

@@ -1,0 +1,59 @@
+//! Sums of several resources, which may span a cluster.
+
+use smallvec::SmallVec;
+
+use crate::{Resource, Resources, Total};
+
+/// Sorted by resource, without zeros.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Totals(SmallVec<[(Resource, Total); 3]>);
+
+impl Totals {
+    /// The sum of each list of resources, taken so many times.
+    pub fn of<'a>(lists: impl IntoIterator<Item = (&'a Resources, u32)>) -> Self {
+        let mut totals = Self::default();
+        for (resources, times) in lists {
+            resources.iter().for_each(|(resource, amount)| totals.add_to(resource, amount.times(times)));
+        }
+        totals
+    }
+
+    pub fn get(&self, resource: &Resource) -> Total {
+        self.position(resource).map_or(Total::ZERO, |position| self.0[position].1)
+    }
+
+    /// `amount` may be negative.
+    pub fn add_to(&mut self, resource: &Resource, amount: Total) {
+        match self.position(resource) {
+            Ok(position) if self.0[position].1.0 == -amount.0 => drop(self.0.remove(position)),
+            Ok(position) => self.0[position].1 += amount,
+            Err(_) if amount == Total::ZERO => {}
+            Err(position) => self.0.insert(position, (resource.clone(), amount)),
+        }
+    }
+
+    /// Adds `other`, or takes it away if `sign` is -1.
+    pub fn add(&mut self, other: &Self, sign: i128) {
+        other.iter().for_each(|(resource, amount)| self.add_to(resource, Total(amount.0 * sign)));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Resource, Total)> + Clone {
+        self.0.iter().map(|(resource, amount)| (resource, *amount))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn position(&self, resource: &Resource) -> Result<usize, usize> {
+        self.0.binary_search_by(|(other, _)| other.cmp(resource))
+    }
+}
+
+impl FromIterator<(Resource, Total)> for Totals {
+    fn from_iter<I: IntoIterator<Item = (Resource, Total)>>(parts: I) -> Self {
+        let mut totals = Self::default();
+        parts.into_iter().for_each(|(resource, amount)| totals.add_to(&resource, amount));
+        totals
+    }
+}

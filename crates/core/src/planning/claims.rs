@@ -1,0 +1,187 @@
+//! What is kept for waiting groups: amounts on nodes and of quota, from one time until another.
+//!
+//! Invariant: a group has one claim at most, and `by_node` lists exactly the parts of those claims.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use hashbrown::HashMap;
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use crate::{
+    Devices, GroupId, Name, ONE, Run, Time, Totals,
+    placement::{Demand, NodeSet, Room, Slot, Spot, share_of},
+    policy::{Asker, Pledges, Rank},
+};
+
+/// The bundles that a claim wants on one node, largest first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Portion(pub SmallVec<[Run; 1]>);
+
+impl Portion {
+    /// Those of each node that has a spot, in order of slot.
+    pub fn of(demand: &Demand, spots: &[Spot]) -> Vec<(Slot, Self)> {
+        let spots = spots.iter().map(|spot| (spot.slot, spot.run)).sorted_unstable().dedup_with_count().collect_vec();
+        let run =
+            |&(count, (_, run)): &(usize, (Slot, u32))| Run { shape: demand.shape(run).clone(), count: count as u32 };
+        spots.chunk_by(|a, b| a.1.0 == b.1.0).map(|runs| (runs[0].1.0, Self(runs.iter().map(run).collect()))).collect()
+    }
+
+    /// Takes the needs from `room` as far as it has them, and says whether it had them all.
+    ///
+    /// It keeps off the devices that are free in `spare`, so that others can use those.
+    pub fn withhold(&self, room: &mut Room, spare: &Room) -> bool {
+        let mut had_all = true;
+        for Run { shape, count } in &self.0 {
+            let (ask, share) = (&shape.resources, share_of(&shape.resources));
+            had_all &= room.copies(ask) >= *count;
+            if share == 0 {
+                room.scalars.add(ask, -i64::from(*count));
+                continue;
+            }
+            for _ in 0..*count {
+                let fitness = |device: &usize| {
+                    let free = room.shares[*device];
+                    (share.saturating_sub(free), spare.share(*device).min(free), free)
+                };
+                let mut devices: SmallVec<[usize; 8]> = (0..room.shares.len()).collect();
+                devices.sort_unstable_by_key(|device| (fitness(device), *device));
+                let chosen = devices.into_iter().take((ask.gpu().0 as usize).div_ceil(ONE as usize));
+                room.deduct(ask, chosen.collect::<Devices>());
+            }
+        }
+        had_all
+    }
+
+    pub fn fit(&self, room: &Room) -> bool {
+        match &self.0[..] {
+            [run] => room.copies(&run.shape.resources) >= run.count,
+            _ => self.withhold(&mut room.clone(), &Room::default()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub namespace: Name,
+    pub rank: Rank,
+    pub asks: Totals,
+    /// It is for work that cannot be evicted, and that no guarantee covers.
+    pub firm: bool,
+    /// Others are being evicted for it, so it binds everyone. Any other claim is a *hold*, and binds those behind it.
+    pub promised: bool,
+    /// The soonest that the group could start.
+    pub from: Time,
+    /// Whether it can start at `from`, going by known ends alone.
+    pub sure: bool,
+    /// When it would be gone again.
+    pub until: Time,
+    /// In order of slot. Empty while it is quota that the group waits for.
+    pub parts: Vec<(Slot, Portion)>,
+}
+
+impl Claim {
+    /// A hold on the asker's quota, with no start and no room.
+    pub fn new(asker: &Asker) -> Self {
+        Self {
+            namespace: asker.namespace.clone(),
+            rank: asker.rank,
+            asks: asker.asks.clone(),
+            firm: !asker.evictable && asker.rank.beyond_guarantee,
+            promised: false,
+            from: Time::default(),
+            sure: false,
+            until: Time::NEVER,
+            parts: Vec::new(),
+        }
+    }
+
+    pub fn group(&self) -> GroupId {
+        self.rank.ticket.group
+    }
+
+    pub fn nodes(&self) -> NodeSet {
+        self.parts.iter().map(|(slot, _)| *slot).collect()
+    }
+
+    pub fn binds(&self, asker: &Asker) -> bool {
+        self.group() != asker.group() && (self.promised || asker.gives_way_at > self.from && self.rank < asker.rank)
+    }
+}
+
+/// One claim's needs on one node.
+#[derive(Debug, Clone)]
+pub struct Part {
+    pub claim: Arc<Claim>,
+    position: usize,
+}
+
+impl Part {
+    pub fn portion(&self) -> &Portion {
+        &self.claim.parts[self.position].1
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Claims {
+    holds: BTreeMap<GroupId, Arc<Claim>>,
+    promises: BTreeMap<GroupId, Arc<Claim>>,
+    by_node: HashMap<Slot, SmallVec<[Part; 2]>>,
+}
+
+impl Claims {
+    pub fn insert(&mut self, claim: Arc<Claim>) {
+        debug_assert!(self.of(claim.group()).is_none());
+        for (position, (slot, _)) in claim.parts.iter().enumerate() {
+            self.by_node.entry(*slot).or_default().push(Part { claim: claim.clone(), position });
+        }
+        if claim.promised { &mut self.promises } else { &mut self.holds }.insert(claim.group(), claim);
+    }
+
+    pub fn remove(&mut self, group: GroupId) -> Option<Arc<Claim>> {
+        let claim = self.holds.remove(&group).or_else(|| self.promises.remove(&group))?;
+        for (slot, _) in &claim.parts {
+            self.by_node.entry(*slot).and_replace_entry_with(|_, mut parts| {
+                parts.retain(|part| part.claim.group() != group);
+                (!parts.is_empty()).then_some(parts)
+            });
+        }
+        Some(claim)
+    }
+
+    pub fn of(&self, group: GroupId) -> Option<&Arc<Claim>> {
+        self.holds.get(&group).or_else(|| self.promises.get(&group))
+    }
+
+    pub fn is_promised(&self, group: GroupId) -> bool {
+        self.promises.contains_key(&group)
+    }
+
+    pub fn on(&self, slot: Slot) -> &[Part] {
+        if self.by_node.is_empty() { &[] } else { self.by_node.get(&slot).map_or(&[], |parts| parts) }
+    }
+
+    pub fn holds(&self) -> impl ExactSizeIterator<Item = &Arc<Claim>> {
+        self.holds.values()
+    }
+
+    pub fn promises(&self) -> impl ExactSizeIterator<Item = &Arc<Claim>> {
+        self.promises.values()
+    }
+
+    /// What the holds that bind `asker` keep of the limits that apply to it.
+    pub fn pledges(&self, asker: &Asker) -> Pledges {
+        let mut pledges = Pledges::default();
+        for claim in self.holds().filter(|claim| claim.binds(asker)) {
+            if claim.namespace == asker.namespace {
+                pledges.quota.add(&claim.asks, 1);
+            }
+            if claim.firm && !asker.evictable {
+                pledges.firm.add(&claim.asks, 1);
+            }
+        }
+        let promised = self.promises().filter(|claim| claim.firm && !asker.evictable && claim.binds(asker));
+        promised.for_each(|claim| pledges.firm.add(&claim.asks, 1));
+        pledges
+    }
+}

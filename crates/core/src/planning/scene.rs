@@ -1,0 +1,71 @@
+//! All that planning reads, and the one answer to "what may this asker take on that node?".
+
+use std::cell::Cell;
+
+use smallvec::SmallVec;
+
+use super::{Claim, Claims, Rosters, claims::Part, roster::Stay};
+use crate::{
+    Time,
+    placement::{Room, Slot},
+    policy::{Asker, Policy},
+    state::{ledger::Ledger, registry::Registry},
+};
+
+/// Counts work in steps of roughly 20 ns, so that budgets give the same result on every machine.
+#[derive(Debug, Default)]
+pub struct Meter(Cell<u64>);
+
+impl Meter {
+    pub fn charge(&self, steps: usize) {
+        self.0.set(self.0.get() + steps as u64);
+    }
+
+    pub fn read(&self) -> u64 {
+        self.0.get()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub now: Time,
+    pub policy: &'a Policy,
+    pub ledger: &'a Ledger,
+    pub groups: &'a Registry,
+    pub rosters: &'a Rosters,
+    pub claims: &'a Claims,
+    pub meter: &'a Meter,
+}
+
+impl Scene<'_> {
+    /// What `asker` may take once the `gone` stays have left.
+    pub fn room_for(&self, asker: &Asker, slot: Slot, gone: impl Fn(usize, &Stay) -> bool) -> Room {
+        if asker.end > self.ledger.standing(slot).closes {
+            return Room::default();
+        }
+        self.room_beside(slot, |claim| claim.binds(asker), gone)
+    }
+
+    /// What is left for one whom every claim binds. The board shows this.
+    pub fn spare(&self, slot: Slot) -> Room {
+        self.room_beside(slot, |_| true, |_, _| false)
+    }
+
+    fn room_beside(&self, slot: Slot, binds: impl Fn(&Claim) -> bool, gone: impl Fn(usize, &Stay) -> bool) -> Room {
+        let Some(offer) = &self.ledger.standing(slot).offer else { return Room::default() };
+        let roster = self.rosters.of(slot);
+        let free = roster.free_without(offer, &gone);
+        let parts: SmallVec<[&Part; 8]> = self.claims.on(slot).iter().filter(|part| binds(&part.claim)).collect();
+        self.meter.charge((4 + roster.stays.len()) * (1 + parts.len()));
+        let mut room = free.clone();
+        for start in parts.iter().map(|part| part.claim.from) {
+            // What will have come free by then need not be kept from what is free now.
+            let mut then = roster.free_without(offer, |at, stay| gone(at, stay) || stay.leaving || stay.ends <= start);
+            for part in parts.iter().filter(|part| (part.claim.from..part.claim.until).contains(&start)) {
+                part.portion().withhold(&mut then, &free);
+            }
+            room.limit_to(&then);
+        }
+        room
+    }
+}

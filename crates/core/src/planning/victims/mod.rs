@@ -1,0 +1,264 @@
+//! Chooses who must leave so that a group fits: the least work that will do, from the lowest level that has enough.
+//!
+//! This file picks the nodes that are worth a look. `choice` weighs the tenants of those.
+
+mod cheapest;
+mod choice;
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use self::choice::{Choice, Solution};
+use super::{
+    Scene, Way, WhatIf,
+    roster::{Stay, Work, work_of},
+    shortlist::{Prospect, areas, best_of, widen},
+};
+use crate::{
+    Group, Resource, Time, Total,
+    placement::{Demand, Fleet, Gauge, NodeSet, Room, Slot, When, World},
+    policy::{Asker, Level, Shortage, Victims},
+    state::{evictions::Victim, ledger::Ledger, queue::Block, searches::Searches},
+};
+
+/// The largest runs of a demand are counted. Only the placer knows whether the rest fit.
+const RUNS_COUNTED: usize = 8;
+/// So many victims, with so many bundles each, are checked once more on all their nodes.
+const MOST_POLISHED: usize = 8;
+const MOST_SEATS_POLISHED: usize = 256;
+
+/// For each counted run, a number of its bundles.
+type Copies = SmallVec<[i64; 2]>;
+/// No answer with this node is lower, or stops less work for each bundle.
+type Bound = (Level, Work);
+
+/// The narrowest choice of victims that includes the group's bundles from `keep` on.
+pub fn use_of(ledger: &Ledger, fleet: &Fleet, group: &Group, keep: u32) -> Victims {
+    let hosts = group.seats.iter().skip(keep as usize).filter_map(|seat| seat.host.as_ref());
+    let mut narrowest = Victims::Unused;
+    for slot in hosts.filter_map(|host| fleet.slot(&host.name)).collect::<NodeSet>().iter() {
+        let account = ledger.account(slot);
+        for holding in account.holdings(group.id).iter().filter(|holding| holding.index >= keep) {
+            let leased = account.leases_in(group.id, holding).next().is_some();
+            if !leased && account.runs_on_gpu(holding) {
+                return Victims::Any;
+            }
+            // A process on a shared device could be any sharer's, and what runs on a silent node is not known.
+            if leased || account.silent || holding.gpus.intersects(account.busy) {
+                narrowest = Victims::Stoppable;
+            }
+        }
+    }
+    narrowest
+}
+
+/// A demand that free room or free quota is too little for.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    pub scene: Scene<'a>,
+    pub asker: &'a Asker,
+    pub demand: &'a Arc<Demand>,
+    pub excess: &'a [Shortage],
+    /// The asker's own bundles count as gone.
+    pub afresh: bool,
+}
+
+/// Nodes that one placement may span.
+struct Area {
+    prospects: Vec<Prospect<Bound>>,
+    /// Those with room for some bundle as they are.
+    free: NodeSet,
+    /// What the free nodes leave without a place.
+    lacking: Copies,
+}
+
+/// What kept a search from an answer, besides a lack of victims.
+#[derive(Default)]
+struct Obstacles {
+    /// Some tenant is shielded, and this is when the first such shield falls by itself.
+    shielded: Option<Time>,
+    undecided: bool,
+}
+
+impl Obstacles {
+    fn shield(&mut self, until: Time) {
+        self.shielded = Some(self.shielded.map_or(until, |earlier| earlier.min(until)));
+    }
+}
+
+impl Wish<'_> {
+    pub fn grant(self, view: &mut WhatIf<'_>, searches: &mut Searches) -> Result<Way, Block> {
+        let mut obstacles = Obstacles::default();
+        let own = choice::within_quota(&self, &view.fleet, &mut obstacles);
+        let Some(own) = own else {
+            return Err(obstacles.shielded.map_or(Block::Allowance, |until| Block::Shielded { until }));
+        };
+        let mut areas = self.areas(view);
+        let (mut hopeful, mut missing) = (Vec::new(), Copies::from_elem(i64::MAX, self.runs().len()));
+        let mut note =
+            |lacking: Copies| missing.iter_mut().zip(lacking).for_each(|(least, lack)| *least = lack.min(*least));
+        for area in &mut areas {
+            match self.bound(area) {
+                Ok(bound) => hopeful.push((bound, area)),
+                Err(lacking) => note(lacking),
+            }
+        }
+        let solve = |area: &mut &mut Area| {
+            let lack = area.lacking.iter().copied().max().unwrap_or(0).max(0) as u64;
+            let (free, lacking) = (&area.free, &area.lacking);
+            let solve = |shortlist: &[Prospect<Bound>], is_all: bool| {
+                let least = shortlist.iter().map(|prospect| prospect.bound.1).min().unwrap_or(0).saturating_mul(lack);
+                let slots = shortlist.iter().map(|prospect| prospect.slot);
+                let choice = Choice::new(&self, view, &own, slots, (free, lacking), &mut obstacles);
+                choice.solve(view, is_all.then_some(&mut *searches), least, &mut obstacles)
+            };
+            let better = |(level, work): Bound, best: &Solution| {
+                lack > 0 && best.could_lose_to(level, work.saturating_mul(lack))
+            };
+            widen(&mut area.prospects, lack as usize + 5, solve, better)
+        };
+        let bounded = hopeful.iter_mut().map(|(bound, area)| (*bound, area));
+        let best = best_of(bounded, solve, Solution::cost, |(level, work), best| best.could_lose_to(level, work));
+        if let Some(solution) = best {
+            return Ok(self.polish(view, solution.way));
+        }
+        hopeful.iter().for_each(|(_, area)| note(self.lacking_at_best(view, area)));
+        let counts = self.runs().iter().map(|run| i64::from(run.count));
+        let short = missing
+            .into_iter()
+            .zip(counts)
+            .map(|(missing, count)| missing.min(count))
+            .find_position(|missing| *missing > 0);
+        Err(match (short, obstacles) {
+            (Some((run, missing)), _) => Block::Short { run: run as u32, missing: missing as u32 },
+            (None, Obstacles { undecided: true, .. }) => Block::Undecided,
+            (None, Obstacles { shielded: Some(until), .. }) => Block::Shielded { until },
+            (None, _) => Block::Arrangement,
+        })
+    }
+
+    /// A gang that goes also leaves room on nodes that were not weighed, which may make another victim needless.
+    fn polish(&self, view: &mut WhatIf<'_>, mut way: Way) -> Way {
+        let (scene, asker) = (&self.scene, self.asker);
+        if !(2..=MOST_POLISHED).contains(&way.victims.len()) || !self.excess.is_empty() || self.afresh {
+            return way;
+        }
+        let (mut freed, used) = (NodeSet::default(), way.draft.nodes());
+        for victim in &way.victims {
+            let hosts = scene
+                .groups
+                .group(victim.group)
+                .seats
+                .iter()
+                .take(MOST_SEATS_POLISHED)
+                .filter_map(|seat| seat.host.as_ref());
+            hosts.filter_map(|host| view.fleet.slot(&host.name)).for_each(|slot| freed.insert(slot));
+        }
+        let freed = freed.intersection(view.now.open());
+        if freed.iter().all(|slot| used.contains(slot)) {
+            return way;
+        }
+        for spared in way.victims.clone() {
+            let others = way.victims.iter().copied().filter(|victim| *victim != spared).collect_vec();
+            let mut without = view.and();
+            freed
+                .iter()
+                .for_each(|slot| without.suppose(slot, scene.room_for(asker, slot, |_, stay| stay.goes_with(&others))));
+            let scope = without.now.open().clone();
+            if let Some(draft) = without.placer().quick(self.demand, &scope).filter(|_| !others.is_empty()) {
+                let in_use = |victim: &Victim| {
+                    let group = scene.groups.group(victim.group);
+                    group.notice.is_some() || use_of(scene.ledger, &without.fleet, group, victim.keep) < Victims::Unused
+                };
+                way = Way { waits: others.iter().any(in_use), victims: others, draft, ..way };
+            }
+        }
+        way
+    }
+
+    fn runs(&self) -> &[crate::Run] {
+        &self.demand.runs[..self.demand.runs.len().min(RUNS_COUNTED)]
+    }
+
+    /// How many bundles of each counted run a node with this room takes.
+    fn copies(&self, fleet: &Fleet, slot: Slot, room: &Room) -> Copies {
+        let copies = |run: &crate::Run| match run.shape.selector.is_empty()
+            || run.shape.selector.matches(&fleet.node(slot).labels)
+        {
+            true => self.demand.layout.strategy.most_on_a_node(room.copies(&run.shape.resources)).min(run.count).into(),
+            false => 0,
+        };
+        self.runs().iter().map(copies).collect()
+    }
+
+    fn areas(&self, view: &mut WhatIf<'_>) -> Vec<Area> {
+        let (demand, rosters) = (self.demand, self.scene.rosters);
+        let open = view.now.open().clone();
+        let permitted = view.placer().permitted(demand, &open);
+        let free = view.plain_placer().useful(demand, &permitted);
+        let yielding = World::placer(view, When::Empty).useful(demand, &rosters.yielding().intersection(&permitted));
+        self.scene.meter.charge(100 + open.blocks().len() + yielding.len() + 3 * free.len());
+
+        let (least, threshold, count) = (
+            Gauge::least_of(demand.runs.iter().map(|run| &*run.shape)),
+            self.asker.threshold(),
+            Work::from(demand.count()),
+        );
+        let prospect = |slot: Slot| {
+            let summary = rosters.summary(slot);
+            let rung = summary.rungs.iter().find(|rung| rung.threshold < threshold && rung.reach.covers(least))?;
+            let gpu = work_of(&view.fleet, &Resource::Gpu, Total((least.gpu() - summary.free_gpu).into()));
+            // What is leaving makes room at no cost.
+            let work = if summary.least_work == 0 { 0 } else { (summary.least_work / count).max(gpu) };
+            Some((slot, Some(Prospect { bound: (rung.level, work), rank: view.fleet.rank(slot), slot })))
+        };
+        let nodes = yielding.iter().filter_map(prospect).chain(free.iter().map(|slot| (slot, None))).collect();
+        let areas = areas(&mut view.fleet, demand, nodes, |(slot, _)| *slot);
+        let area = |nodes: Vec<(Slot, Option<Prospect<Bound>>)>| {
+            let free: NodeSet =
+                nodes.iter().filter(|(_, prospect)| prospect.is_none()).map(|(slot, _)| *slot).collect();
+            let mut lacking: Copies = self.runs().iter().map(|run| run.count.into()).collect();
+            for slot in free.iter() {
+                let copies = self.copies(&view.fleet, slot, view.now.room(slot));
+                lacking.iter_mut().zip(copies).for_each(|(lack, copies)| *lack -= copies);
+            }
+            Area { prospects: nodes.into_iter().filter_map(|(_, prospect)| prospect).collect(), free, lacking }
+        };
+        areas.into_iter().map(area).collect()
+    }
+
+    /// The least that an answer in the area could cost, or else the least that each run would still lack.
+    fn bound(&self, area: &mut Area) -> Result<Bound, Copies> {
+        let asks: SmallVec<[Gauge; 2]> = self.runs().iter().map(|run| Gauge::of_ask(&run.shape.resources)).collect();
+        let alone = self.demand.layout.within.is_none() && self.demand.layout.strategy != crate::Strategy::StrictPack;
+        if !alone {
+            area.prospects.sort_unstable();
+        }
+        let (mut lacking, mut bound) = (area.lacking.clone(), (Level::Leaving, 0));
+        for prospect in &area.prospects {
+            if lacking.iter().all(|lack| *lack <= 0) {
+                break;
+            }
+            let reach = self.scene.rosters.summary(prospect.slot).rungs[1].reach;
+            let most = |ask: &Gauge| i64::from(self.demand.layout.strategy.most_on_a_node(reach.copies(*ask)));
+            let used = most(&asks[0]).min(lacking[0]).max(1) as Work;
+            lacking.iter_mut().zip(&asks).for_each(|(lack, ask)| *lack -= most(ask));
+            bound = (prospect.bound.0, prospect.bound.1.saturating_mul(used).saturating_add(bound.1));
+        }
+        if lacking.iter().all(|lack| *lack <= 0) { Ok(bound) } else { Err(lacking) }
+    }
+
+    /// What each run would lack with all gone who might ever yield to the asker.
+    fn lacking_at_best(&self, view: &WhatIf<'_>, area: &Area) -> Copies {
+        let mut lacking = area.lacking.clone();
+        for Prospect { slot, .. } in &area.prospects {
+            let gone = |_, stay: &Stay| stay.may_yield_to(self.asker) || self.afresh && stay.is_of(self.asker.group());
+            let most = self.copies(&view.fleet, *slot, &self.scene.room_for(self.asker, *slot, gone));
+            let now = self.copies(&view.fleet, *slot, view.now.room(*slot));
+            itertools::izip!(&mut lacking, most, now).for_each(|(lack, most, now)| *lack -= most - now);
+        }
+        lacking
+    }
+}

@@ -1,0 +1,185 @@
+//! The least disruptive way to start a group now: on free room, on room held for others, or by evicting.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::{Scene, WhatIf, victims::Wish};
+use crate::{
+    GroupId,
+    placement::{Demand, Draft, NodeSet, When, World},
+    policy::{Asker, Pledges, Shortage, Victims},
+    state::{
+        evictions::Victim,
+        queue::Block,
+        searches::{Finding, Searches, Subject},
+    },
+};
+
+pub struct Planner<'a> {
+    pub scene: Scene<'a>,
+    pub world: &'a mut World,
+    pub searches: &'a mut Searches,
+    /// The nodes that have more room than the board shows.
+    pub withheld: &'a NodeSet,
+}
+
+#[derive(Debug)]
+pub struct Way {
+    pub demand: Arc<Demand>,
+    pub draft: Draft,
+    pub victims: Vec<Victim>,
+    /// Work must end before the room is free.
+    pub waits: bool,
+    /// A broken group gives up its surviving bundles.
+    pub afresh: bool,
+    /// The groups whose held room or quota it takes.
+    pub hosts: Box<[GroupId]>,
+}
+
+impl Way {
+    pub fn plain(demand: &Arc<Demand>, draft: Draft) -> Self {
+        Self { demand: demand.clone(), draft, victims: Vec::new(), waits: false, afresh: false, hosts: Box::default() }
+    }
+}
+
+impl Scene<'_> {
+    /// By what the asker passes its quota. `Err` if it passes a limit that no eviction helps with.
+    pub fn excess(&self, asker: &Asker) -> Result<Vec<Shortage>, Shortage> {
+        if !self.policy.limits_apply(asker) {
+            return Ok(Vec::new());
+        }
+        self.meter.charge(8 + 2 * self.claims.holds().len());
+        let pledges = match self.claims.is_promised(asker.group()) {
+            true => Pledges { own: true, cleared: !asker.awaits_victims, ..Pledges::default() },
+            false => self.claims.pledges(asker),
+        };
+        match self.policy.over_guarantees(asker, &pledges) {
+            Some(shortage) => Err(shortage),
+            None => Ok(self.policy.over_quota(asker, &pledges).collect()),
+        }
+    }
+
+    pub fn is_within_limits(&self, asker: &Asker) -> bool {
+        self.excess(asker).is_ok_and(|excess| excess.is_empty())
+    }
+
+    pub fn may_evict(&self, asker: &Asker) -> bool {
+        self.policy.shares.lowest_threshold() < asker.threshold() && !self.claims.is_promised(asker.group())
+    }
+}
+
+impl Planner<'_> {
+    /// A placement on room that is kept for nobody.
+    pub fn in_the_open(&mut self, demand: &Demand, fenced: &NodeSet) -> Option<Draft> {
+        let mut scope = self.world.now.open().clone();
+        scope.remove_all(fenced);
+        self.scene.meter.charge(40 + scope.blocks().len() + 8 * demand.count() as usize);
+        self.world.placer(When::Now).greedy(demand, &scope)
+    }
+
+    /// `whole` is the demand of a broken group that may be placed afresh. If `Scene::may_evict`, no roster may be stale.
+    pub fn find_way(&mut self, asker: &Asker, demand: &Arc<Demand>, whole: Option<Arc<Demand>>) -> Result<Way, Block> {
+        let mut way = self.any_way(asker, demand, whole)?;
+        way.hosts = self.hosts(asker, &way);
+        Ok(way)
+    }
+
+    fn any_way(&mut self, asker: &Asker, demand: &Arc<Demand>, whole: Option<Arc<Demand>>) -> Result<Way, Block> {
+        let scene = self.scene;
+        let excess = scene.excess(asker).map_err(|_| Block::Allowance)?;
+        if excess.is_empty()
+            && let Some(draft) = self.in_the_open(demand, &NodeSet::default())
+        {
+            return Ok(Way::plain(demand, draft));
+        }
+        let (mut view, wider) =
+            WhatIf::view_for(self.world, &scene, self.withheld, asker, Some(whole.as_ref().unwrap_or(demand)));
+        let mut block = Block::Allowance;
+        if excess.is_empty() {
+            let scope = view.now.open().clone();
+            // The greedy pass is exact for equal bundles.
+            let finding = match wider || demand.runs.len() > 1 {
+                true => self.searches.decide(&mut view.placer(), demand, &scope, Subject::Now, scene.meter),
+                false => Finding::Impossible,
+            };
+            block = match finding {
+                Finding::Fits(draft) => return Ok(Way::plain(demand, draft)),
+                // The search may yet make an eviction needless.
+                Finding::Undecided { searching: true } => return Err(Block::Undecided),
+                Finding::Undecided { searching: false } => Block::Undecided,
+                Finding::Impossible => {
+                    let mut placer = view.placer();
+                    let scope = placer.permitted(demand, &scope);
+                    let short = placer.shortfall(demand, &scope);
+                    short.map_or(Block::Arrangement, |(run, missing)| Block::Short { run, missing })
+                }
+            };
+        }
+        if !scene.may_evict(asker) || excess.iter().any(Shortage::is_final) {
+            return Err(block);
+        }
+        let mut afresh = |view: &mut WhatIf<'_>, searches: &mut Searches, whole: &Arc<Demand>, alone: bool| {
+            let mut view = view.and();
+            for (slot, _) in demand.anchors.iter().filter(|(slot, _)| scene.ledger.standing(*slot).offer.is_some()) {
+                view.suppose(*slot, scene.room_for(asker, *slot, |_, stay| stay.is_of(asker.group())));
+            }
+            let way = if alone {
+                let scope = view.now.open().clone();
+                match searches.decide(&mut view.placer(), whole, &scope, Subject::Afresh, scene.meter) {
+                    Finding::Fits(draft) => Ok(Way::plain(whole, draft)),
+                    Finding::Impossible => Err(Block::Arrangement),
+                    Finding::Undecided { .. } => Err(Block::Undecided),
+                }
+            } else {
+                // It gives up its own bundles at once, so its victims must go at once too.
+                let asker = &Asker { victims: Victims::Unused, ..asker.clone() };
+                Wish { scene, asker, demand: whole, excess: &excess, afresh: true }.grant(&mut view, searches)
+            };
+            way.map(|way| Way { afresh: true, ..way }).map_err(|failure| block = block.or(failure)).ok()
+        };
+        if let Some(way) =
+            whole.as_ref().filter(|_| excess.is_empty()).and_then(|whole| afresh(&mut view, self.searches, whole, true))
+        {
+            return Ok(way);
+        }
+        let failure =
+            match (Wish { scene, asker, demand, excess: &excess, afresh: false }).grant(&mut view, self.searches) {
+                Ok(way) => return Ok(way),
+                Err(failure) => failure,
+            };
+        match whole {
+            Some(whole) => {
+                afresh(&mut view, self.searches, &whole, false).ok_or(block.or(failure).or(Block::Arrangement))
+            }
+            None => Err(if block == Block::Undecided { block } else { failure }),
+        }
+    }
+
+    /// Those whose holds would have kept the asker from `way`, if it could not be evicted.
+    fn hosts(&self, asker: &Asker, way: &Way) -> Box<[GroupId]> {
+        let scene = &self.scene;
+        if !asker.evictable || asker.gives_way_at == asker.end || scene.claims.holds().len() == 0 {
+            return Box::default();
+        }
+        let firm = asker.unyielding();
+        let mut hosts = Vec::new();
+        for (slot, spots) in way
+            .draft
+            .spots
+            .iter()
+            .filter(|spot| !scene.claims.on(spot.slot).is_empty())
+            .into_group_map_by(|spot| spot.slot)
+        {
+            let mut room = scene.room_for(&firm, slot, |_, stay| stay.goes_with(&way.victims));
+            if !spots.iter().all(|spot| room.take_on(&way.demand.shape(spot.run).resources, spot.gpus)) {
+                hosts.extend(scene.claims.on(slot).iter().map(|part| &part.claim));
+            }
+        }
+        if !scene.is_within_limits(&firm) {
+            hosts.extend(scene.claims.holds().filter(|claim| claim.namespace == asker.namespace));
+        }
+        let passed = hosts.into_iter().filter(|claim| claim.binds(&firm) && !claim.binds(asker));
+        passed.map(|claim| claim.group()).sorted().dedup().collect()
+    }
+}

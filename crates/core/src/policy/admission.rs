@@ -1,0 +1,134 @@
+//! Whether a namespace may have more: its own quota, and what is guaranteed to the others.
+
+use super::{Asker, Policy, Threshold};
+use crate::{Name, Refusal, Resource, Total, Totals};
+
+/// What the holds that bind an asker have claimed.
+#[derive(Debug, Clone, Default)]
+pub struct Pledges {
+    /// In the asker's namespace.
+    pub quota: Totals,
+    /// In any namespace, for work that cannot be evicted and is beyond its guarantee.
+    pub firm: Totals,
+    /// The asker has a promise, so its own part is among what is coming.
+    pub own: bool,
+    /// Its victims have left too. Later promises were made beside its own, and do not count against it.
+    pub cleared: bool,
+}
+
+/// By what a request would pass a limit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shortage {
+    pub resource: Resource,
+    pub asked: Total,
+    pub held: Total,
+    /// For groups that wait.
+    pub claimed: Total,
+    pub limit: Total,
+}
+
+impl Shortage {
+    pub fn excess(&self) -> Total {
+        Total(self.asked.0 + self.held.0 + self.claimed.0 - self.limit.0)
+    }
+
+    /// No end of other work would help.
+    pub fn is_final(&self) -> bool {
+        self.asked > self.limit
+    }
+}
+
+impl Policy {
+    pub fn allow_priority(&self, namespace: &Name, asked: i32) -> Result<(), Refusal> {
+        match self.shares.limits(namespace).and_then(|limits| limits.max_priority) {
+            Some(highest) if asked > highest => {
+                Err(Refusal::PriorityTooHigh { namespace: namespace.clone(), asked, highest })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// If not, `over_quota` and `over_guarantees` find nothing.
+    pub fn limits_apply(&self, asker: &Asker) -> bool {
+        self.shares.limits(&asker.namespace).is_some_and(|limits| !limits.quota.0.is_empty())
+            || self.shares.any_guarantee() && !asker.evictable
+    }
+
+    /// How many more groups that each ask for so much the quota allows.
+    pub fn allowance(&self, namespace: &Name, asks: &Totals) -> u32 {
+        let team = self.shares.team(namespace).and_then(|team| Some((team, team.limits.as_ref()?)));
+        let allowed =
+            team.into_iter().flat_map(|(team, limits)| {
+                limits.quota.0.iter().filter_map(|(resource, limit)| {
+                    (limit.0 - team.tab(resource).held.0).checked_div(asks.get(resource).0)
+                })
+            });
+        allowed.fold(u32::MAX.into(), i128::min).max(0) as u32
+    }
+
+    /// A quick test that claims can only make stricter. It passes whenever evictions might free the quota.
+    pub fn may_allow(&self, namespace: &Name, asks: &Totals, threshold: Threshold) -> bool {
+        self.allowance(namespace, asks) > 0
+            || self
+                .shares
+                .team(namespace)
+                .and_then(|team| team.placed.first())
+                .is_some_and(|(lowest, _)| *lowest < threshold)
+    }
+
+    /// Each resource in which the asker would pass its quota.
+    pub fn over_quota<'a>(&'a self, asker: &'a Asker, pledges: &'a Pledges) -> impl Iterator<Item = Shortage> + 'a {
+        let team = self.shares.team(&asker.namespace);
+        let quota = team.and_then(|team| team.limits.as_ref()).map_or(&[][..], |limits| &limits.quota.0);
+        let tier = asker.rank.tier;
+        quota.iter().filter_map(move |(resource, limit)| {
+            let (team, asked) = (team?, Some(asker.asks.get(resource)).filter(|asked| *asked > Total::ZERO)?);
+            let tab = team.tab(resource);
+            // Repairs keep their part from the moment of the loss, against all who are behind them.
+            let ahead = |priority: i32| priority > tier.priority.0 || priority == tier.priority.0 && !tier.is_repair();
+            let mending = team.mending.iter().filter(|(priority, _)| tier.spare || ahead(**priority));
+            let mending = || mending.map(|(_, lacks)| lacks.get(resource).0).sum::<i128>();
+            let claimed = Total(match pledges {
+                Pledges { cleared: true, .. } => 0,
+                Pledges { own: true, .. } => tab.coming.0 - asked.0,
+                _ => tab.coming.0 + mending() + pledges.quota.get(resource).0,
+            });
+            let shortage = Shortage { resource: resource.clone(), asked, held: tab.held, claimed, limit: *limit };
+            (shortage.excess() > Total::ZERO).then_some(shortage)
+        })
+    }
+
+    /// The first resource in which work that cannot be evicted would take what is guaranteed to another namespace.
+    pub fn over_guarantees(&self, asker: &Asker, pledges: &Pledges) -> Option<Shortage> {
+        if asker.evictable || !self.shares.any_guarantee() {
+            return None;
+        }
+        asker.asks.iter().find_map(|(resource, asked)| {
+            let supply = self.shares.supply(resource);
+            let own = self.shares.guarantee(&asker.namespace).find(|(other, ..)| *other == resource);
+            let (guaranteed, unfilled) = own.map_or((0, 0), |(_, most, tab)| (most.0, (most.0 - tab.firm.0).max(0)));
+            let to_others = supply.scaled(supply.promised).0 - guaranteed;
+            if asked.0 <= unfilled || to_others <= 0 {
+                return None;
+            }
+            let shortage = Shortage {
+                resource: resource.clone(),
+                asked,
+                held: Total(supply.firm.0 + supply.unfilled.0 - unfilled - to_others),
+                claimed: pledges.firm.get(resource),
+                limit: Total(supply.capacity.0 - to_others),
+            };
+            // Where the others' own firm work fills their guarantees, it is only room that lacks.
+            (shortage.excess() > Total::ZERO && (supply.unfilled.0 > unfilled || shortage.is_final()))
+                .then_some(shortage)
+        })
+    }
+
+    /// The limit that the asker would pass even if nothing else ran, and whether that is its quota.
+    pub fn final_shortage(&self, asker: &Asker) -> Option<(Shortage, bool)> {
+        let none = Pledges::default();
+        let quota = self.over_quota(asker, &none).find(Shortage::is_final).map(|shortage| (shortage, true));
+        quota
+            .or_else(|| self.over_guarantees(asker, &none).filter(Shortage::is_final).map(|shortage| (shortage, false)))
+    }
+}

@@ -1,0 +1,278 @@
+//! Keeps two plans of the queue up to date: the holds, and the expected starts.
+//!
+//! Each is made anew whenever something has changed, one group at a step. After each, its maker rests for a multiple of
+//! the work that it took, so planning takes a bounded part of the time on a cluster of any size.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use hashbrown::HashMap;
+use itertools::Itertools;
+
+use super::{Scheduler, stirring::Stir};
+use crate::{
+    GroupId, Name, Time,
+    placement::NodeSet,
+    planning::{Claim, Pool, Purpose, Review},
+    policy::{Precedence, Rank},
+    state::{queue::ClassId, timers::Timer},
+};
+
+/// A review of the holds may take so many steps before the room that has come free is offered.
+const HEAD_START: u64 = 200_000;
+const ROSTERS_AT_A_STEP: usize = 256;
+/// The expected starts of the groups further back are left unknown.
+const MOST_STEPS_EXPECTING: u64 = 10_000_000;
+
+/// Keeps one kind of work to a small part of the time.
+#[derive(Debug, Default)]
+struct Rest {
+    until: Time,
+}
+
+impl Rest {
+    /// Rest that was not needed is saved up to this much, so a burst of changes on a small cluster is followed at once.
+    const SAVED: Duration = Duration::from_secs(20);
+    const LONGEST: Duration = Duration::from_secs(30);
+
+    fn earn(&mut self, pause: Duration, now: Time) {
+        self.until = (self.until.max(now - Self::SAVED) + pause).min(now + Self::LONGEST);
+    }
+}
+
+/// A review on its way through the queue.
+#[derive(Debug)]
+struct Walk {
+    review: Review,
+    /// How the namespaces stood when it began.
+    precedences: HashMap<Name, Precedence>,
+    cursor: Option<Rank>,
+    /// The next members of the classes whose earlier ones are in the plan.
+    followers: BTreeSet<Rank>,
+    steps: u64,
+    /// Whether any group was due a place in the plan.
+    contested: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Plans {
+    holds: Option<Walk>,
+    holds_rest: Rest,
+    /// Some group is due a hold, so any change calls for a review.
+    contested: bool,
+    expecting: Option<Walk>,
+    expecting_rest: Rest,
+    expected: HashMap<GroupId, Time>,
+    /// The revision from which `expected` was planned.
+    expected_at: Option<u64>,
+}
+
+impl Scheduler {
+    pub(super) fn outdate_holds(&mut self) {
+        if self.plans.contested {
+            self.review_holds_by(self.now);
+        }
+    }
+
+    pub(super) fn review_holds_by(&mut self, time: Time) {
+        // A simulation begins at zero, with no past in which to have rested.
+        let time = time.max(self.plans.holds_rest.until - Rest::SAVED.saturating_sub(self.now.since(Time::default())));
+        if self.timers.get(Timer::Review).is_none_or(|due| time < due) {
+            self.timers.set(Timer::Review, Some(time));
+        }
+    }
+
+    /// For when nobody waits any more.
+    pub(super) fn forget_plans(&mut self) {
+        self.timers.set(Timer::Review, None);
+        (self.plans.holds, self.plans.expecting, self.plans.contested) = (None, None, false);
+        self.plans.expected = HashMap::new();
+    }
+
+    pub(super) fn begin_review(&mut self) {
+        match self.plans.holds {
+            // It rests on what has changed since, so another must follow.
+            Some(_) => self.timers.set(Timer::Review, Some(self.now + Duration::from_secs(1))),
+            None => (self.plans.holds, self.plans.contested) = (Some(self.walk(Purpose::Holds)), true),
+        }
+    }
+
+    fn walk(&mut self, purpose: Purpose) -> Walk {
+        self.reorder_all();
+        let alone = self.queue.lines().len() == 1;
+        let precedence = |(name, line): (&Name, &crate::state::queue::Line)| {
+            (
+                name.clone(),
+                if alone { self.policy.precedence(name, line.precedence.since, self.now) } else { line.precedence },
+            )
+        };
+        Walk {
+            review: Review::new(purpose, &self.claims),
+            precedences: self.queue.lines().map(precedence).collect(),
+            cursor: None,
+            followers: BTreeSet::new(),
+            steps: (2 * self.queue.lines().len() + 10 * self.claims.promises().len()) as u64,
+            contested: false,
+        }
+    }
+
+    /// One step of the review of the holds. It is `urgent` only for as long as its head start lasts.
+    pub(super) fn review_holds(&mut self, urgent: bool) -> bool {
+        let Some(mut walk) = self.plans.holds.take_if(|walk| !urgent || walk.steps < HEAD_START) else { return false };
+        if self.step(&mut walk, Purpose::Holds) {
+            self.plans.holds = Some(walk);
+            return true;
+        }
+        let Walk { review, precedences, steps, contested, .. } = walk;
+        self.plans.contested = false;
+        let reordered = precedences.len() > 1;
+        for (name, precedence) in precedences {
+            self.queue
+                .line_mut(&name)
+                .into_iter()
+                .for_each(|line| line.planned = Precedence { since: line.planned.since, ..precedence });
+        }
+        let still_waits = |claim: &&Arc<Claim>| {
+            let class = self.groups.wait(claim.group()).map(|wait| self.queue.class(wait.class));
+            class.is_some_and(|class| class.key.tier == claim.rank.tier && class.asks == claim.asks)
+                && !self.claims.is_promised(claim.group())
+                && claim.parts.iter().all(|(slot, _)| self.world.fleet.known().contains(*slot))
+        };
+        let holds = review.claims.holds().filter(still_waits).cloned().collect_vec();
+        if reordered || !holds.iter().eq(self.claims.holds()) {
+            let ended = self.claims.holds().map(|claim| claim.group()).collect_vec();
+            self.replace_claims(&ended, holds);
+        }
+        self.plans.contested = contested;
+        self.plans.holds_rest.earn(Duration::from_micros(steps * 40), self.now);
+        let again = self.timers.get(Timer::Review).unwrap_or(Time::NEVER).min(review.outdated_at);
+        self.timers.set(Timer::Review, None);
+        if again < Time::NEVER {
+            self.review_holds_by(again);
+        }
+        true
+    }
+
+    /// The one way to change the claims.
+    pub(super) fn replace_claims(&mut self, ended: &[GroupId], new: Vec<Arc<Claim>>) {
+        self.sync_nodes();
+        let ended = ended.iter().filter_map(|id| self.claims.remove(*id)).collect_vec();
+        new.iter().for_each(|claim| self.claims.insert(claim.clone()));
+        let (mut freed, mut nodes) = (NodeSet::default(), NodeSet::default());
+        for (claim, sign) in ended.iter().map(|claim| (claim, -1)).chain(new.iter().map(|claim| (claim, 1))) {
+            if sign < 0 { &mut freed } else { &mut nodes }.insert_all(&claim.nodes());
+            if claim.promised {
+                self.policy.shares.count_coming(&claim.namespace, &claim.asks, sign, self.now);
+            }
+        }
+        nodes.insert_all(&freed);
+        for slot in nodes.iter() {
+            self.offers.forget_dip(slot);
+            self.draw(slot);
+        }
+        freed.iter().for_each(|slot| self.stir(Stir::Room(slot)));
+        ended.iter().for_each(|claim| self.stir(Stir::Relief(&claim.namespace)));
+        self.stir(Stir::Plans);
+    }
+
+    /// Plans the next group. False once there is none.
+    fn step(&mut self, walk: &mut Walk, purpose: Purpose) -> bool {
+        let began = self.meter.read();
+        let head = self.next_due(walk, purpose);
+        let next = walk.followers.first().copied().into_iter().chain(head).min();
+        if let Some(rank) = next
+            && !self.refresh_rosters(ROSTERS_AT_A_STEP)
+        {
+            if !walk.followers.remove(&rank) {
+                walk.cursor = Some(rank);
+            }
+            self.plan_one(walk, rank, purpose);
+        }
+        walk.steps += self.meter.read() - began;
+        next.is_some()
+    }
+
+    /// The next class that a cheap look does not rule out.
+    fn next_due(&self, walk: &mut Walk, purpose: Purpose) -> Option<Rank> {
+        let mut cursor = walk.cursor;
+        let mut heads = self.stretches(cursor).take_while(|stretch| !stretch.rank.tier.spare).flatten();
+        let due = heads.find(|(rank, id)| {
+            self.meter.charge(2);
+            let class = self.queue.class(*id);
+            let due = self.is_due(walk, *id, *rank, purpose)
+                && self.policy.shares.guarantees(&class.key.namespace, &class.asks) != rank.beyond_guarantee;
+            cursor = if due { cursor } else { Some(*rank) };
+            due
+        });
+        walk.cursor = cursor;
+        due.map(|(rank, _)| rank)
+    }
+
+    fn is_due(&self, walk: &mut Walk, id: ClassId, rank: Rank, purpose: Purpose) -> bool {
+        let class = self.queue.class(id);
+        let pool = class.pool.filter(|(epoch, _)| *epoch == self.capacity_epoch).map(|(_, pool)| pool);
+        if !walk.review.has_space(pool, &class.key.namespace, &class.asks) || class.key.now_or_never {
+            return false;
+        }
+        let ripe_at = class.members().get(&rank.ticket).copied().unwrap_or(Time::NEVER);
+        if purpose == Purpose::Holds && ripe_at > self.now {
+            walk.review.outdated_at = walk.review.outdated_at.min(ripe_at);
+            return false;
+        }
+        walk.contested = true;
+        class.never != Some((self.capacity_epoch, true))
+    }
+
+    fn plan_one(&mut self, walk: &mut Walk, rank: Rank, purpose: Purpose) {
+        let id = rank.ticket.group;
+        let Some((class, since)) = self.groups.wait(id).map(|wait| (wait.class, wait.since)) else { return };
+        let (group, demand) = (self.groups.group(id).clone(), self.queue.class(class).key.demand.clone());
+        let known = self.queue.class(class).pool.filter(|(epoch, _)| *epoch == self.capacity_epoch);
+        let pool = known.map_or_else(|| Pool::of(&self.world, &demand), |(_, pool)| pool);
+        self.queue.class_mut(class).pool = Some((self.capacity_epoch, pool));
+        self.meter.charge(30);
+        if walk.review.claims.of(id).is_some() || !self.is_due(walk, class, rank, purpose) {
+            return;
+        }
+        let mut asker = self.asker(&group);
+        if self.is_never(class) || self.policy.final_shortage(&asker).is_some() {
+            return;
+        }
+        if let Some(precedence) = walk.precedences.get(&asker.namespace) {
+            asker.rank.precedence = Precedence { since: asker.rank.precedence.since, ..*precedence };
+        }
+        let ripe_at = group.waiting_since() + self.settings.hold_after;
+        let patience = self.policy.run_times.patience(self.settings.hold_limit, since.min(ripe_at), ripe_at, self.now);
+        if walk.review.plan(self.planner(), &asker, (&demand, pool), &patience) {
+            walk.followers
+                .extend(self.queue.class(class).member_after(rank.ticket).map(|ticket| Rank { ticket, ..rank }));
+        }
+    }
+
+    /// When a waiting group will start, going by time limits and the groups ahead of it. `None` where that is a guess.
+    ///
+    /// On a busy server the answer may be some seconds old, or come only with a later call.
+    pub fn expected_start(&mut self, id: GroupId) -> Option<Time> {
+        self.groups.wait(id)?;
+        let rested = !self.chores.sliced || self.plans.expecting_rest.until <= self.now;
+        if self.plans.expected_at != Some(self.revision) && self.plans.expecting.is_none() && rested {
+            self.plans.expected_at = Some(self.revision);
+            self.plans.expecting = Some(self.walk(Purpose::Expectations));
+            let limit = self.slice_end();
+            while self.meter.read() < limit && self.expect_next() {}
+            self.chores.behind |= self.plans.expecting.is_some();
+        }
+        let promised = self.claims.of(id).filter(|claim| claim.promised).and(self.timers.get(Timer::GraceOver(id)));
+        promised.or_else(|| self.plans.expected.get(&id).copied()).filter(|start| *start > self.now)
+    }
+
+    pub(super) fn expect_next(&mut self) -> bool {
+        let Some(mut walk) = self.plans.expecting.take() else { return false };
+        if walk.steps < MOST_STEPS_EXPECTING && self.step(&mut walk, Purpose::Expectations) {
+            self.plans.expecting = Some(walk);
+        } else {
+            self.plans.expected = walk.review.claims.holds().map(|claim| (claim.group(), claim.from)).collect();
+            self.plans.expecting_rest.earn(Duration::from_micros(walk.steps), self.now);
+        }
+        true
+    }
+}
