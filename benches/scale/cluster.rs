@@ -79,7 +79,10 @@ impl Cluster {
     }
 
     pub fn create(&mut self, spec: &Arc<GroupSpec>) -> Arc<Group> {
-        let group = self.scheduler.create_group(spec.clone(), Origin::default()).unwrap();
+        let mut group = self.scheduler.create_group(spec.clone(), Origin::default()).unwrap();
+        if self.scheduler.run_searches() {
+            group = self.scheduler.group(group.id).unwrap_or(&group).clone();
+        }
         self.scheduler.take_effects();
         group
     }

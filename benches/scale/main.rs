@@ -42,6 +42,28 @@ fn cycle(name: &'static str, spec: GroupSpec) -> Row {
     (name, Box::new(move |cluster| median(|| cluster.cycle(&spec))))
 }
 
+/// The longest time for which the engine's own thread is busy with the group. Searches run elsewhere.
+fn longest_step(name: &'static str, spec: GroupSpec) -> Row {
+    let spec = Arc::new(spec);
+    let run = move |cluster: &mut Cluster| {
+        let (scheduler, began) = (&mut cluster.scheduler, Instant::now());
+        let id = scheduler.create_group(spec.clone(), Origin::default()).ok()?.id;
+        let mut longest = began.elapsed();
+        while let jobs = scheduler.take_searches()
+            && !jobs.is_empty()
+        {
+            for result in jobs.into_iter().map(SearchJob::run) {
+                let began = Instant::now();
+                scheduler.finish_search(result);
+                longest = longest.max(began.elapsed());
+            }
+        }
+        cluster.remove(id);
+        Some(longest)
+    };
+    (name, Box::new(run))
+}
+
 fn ruled(layout: Layout, count: u32) -> GroupSpec {
     GroupSpec { layout, ..spec([(WORKER, count)]) }
 }
@@ -49,6 +71,7 @@ fn ruled(layout: Layout, count: u32) -> GroupSpec {
 fn placements() -> Vec<Row> {
     let by = |strategy| Layout { strategy, ..Layout::default() };
     let different = |count| spec((1..=count).map(|n| (format!("CPU=0.01 memory={n}KiB"), 1)));
+    let fractions = || spec((0..10_000).map(|n| (format!("GPU=0.{:04} memory={}", 1 + n % 9_999, 1 + n / 9_999), 1)));
     vec![
         cycle("1 bundle", spec([(WORKER, 1)])),
         cycle("1 bundle, a GPU fraction", spec([("CPU=1 GPU=0.25", 1)])),
@@ -67,6 +90,12 @@ fn placements() -> Vec<Row> {
         cycle("1,000 different bundles", different(1_000)),
         cycle("10,000 different bundles", different(10_000)),
         cycle("1,000 different bundles, SPREAD", GroupSpec { layout: by(Spread), ..different(1_000) }),
+        cycle("10,000 different GPU fractions", fractions()),
+        longest_step("The same: the longest step on the engine", fractions()),
+        longest_step(
+            "10,000 different bundles, SPREAD: the longest step",
+            GroupSpec { layout: by(Spread), ..different(10_000) },
+        ),
         cycle("10,000 equal bundles", spec([("CPU=0.01", 10_000)])),
         cycle("100,000 equal bundles", spec([("CPU=0.01", 100_000)])),
         cycle("100,000 equal bundles, SPREAD", GroupSpec { layout: by(Spread), ..spec([("CPU=0.01", 100_000)]) }),

@@ -115,13 +115,19 @@ impl Placer<'_> {
         None
     }
 
-    /// Whether a large demand asks for more units than `scope` has, or for more GPU, memory or CPU in sum.
+    /// Whether the demand asks for more than `scope` has: of units, of GPU, memory or CPU in sum, or on one node.
     pub(super) fn exceeds_sums(&mut self, demand: &Demand, scope: &NodeSet) -> bool {
         let (count, units) = (demand.count() as usize, self.units(&demand.layout));
         let exceeds = |resource: &Resource| {
             let asked = demand.total(resource);
             asked > Total::ZERO && self.board.measure(self.fleet, resource, scope).sum < asked
         };
+        let exceeds_a_node = |(resource, asked): &(Resource, Total)| {
+            self.fleet.stock(resource).is_none_or(|stock| Total::from(stock.largest()) < *asked)
+        };
+        if demand.layout.strategy == Strategy::StrictPack {
+            return demand.totals().iter().any(exceeds_a_node);
+        }
         // For fewer bundles, the sums would cost more than the search that they might spare.
         demand.layout.strategy == Strategy::StrictSpread && count > units.most_in(scope)
             || count * 64 >= scope.len() && [Resource::Gpu, Resource::Memory, Resource::Cpu].iter().any(exceeds)

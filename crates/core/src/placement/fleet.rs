@@ -144,6 +144,14 @@ impl Fleet {
         }
     }
 
+    /// A copy without the cache of selections, which can be larger than all the rest.
+    pub fn without_selections(&mut self) -> Self {
+        let selections = std::mem::take(&mut self.selections);
+        let copy = self.clone();
+        self.selections = selections;
+        copy
+    }
+
     fn position(&self, name: &str) -> usize {
         self.by_name.partition_point(|slot| self.node(*slot).name().as_str() < name)
     }

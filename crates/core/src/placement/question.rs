@@ -60,6 +60,12 @@ impl Placer<'_> {
         outcome
     }
 
+    /// Whether no domain, or not even all of `scope`, has enough in sum. It takes one pass over the runs and nodes.
+    pub(super) fn is_short_in_sum(&mut self, demand: &Demand, scope: &NodeSet) -> bool {
+        let scope = self.in_ample_domains(demand, scope);
+        scope.is_empty() || self.exceeds_sums(demand, &scope)
+    }
+
     /// The nodes of `scope`, less those whose `within` domain has too little in sum.
     fn in_ample_domains(&mut self, demand: &Demand, scope: &NodeSet) -> NodeSet {
         let Some(label) = &demand.layout.within else { return scope.clone() };
@@ -146,14 +152,8 @@ impl Question {
         answer.iter().map(|a| Spot { run: a.item, slot: self.slots[a.bin as usize], gpus: a.gpus }).collect()
     }
 
-    /// Whether `other`, about the same demand and nodes, offers everything that this one does.
-    pub fn is_within(&self, other: &Self) -> bool {
-        let rooms: HashMap<Slot, &Room> =
-            other.slots.iter().zip(&other.problem.bins).map(|(s, bin)| (*s, &bin.room)).collect();
-        self.slots
-            .iter()
-            .zip(&self.problem.bins)
-            .all(|(s, bin)| rooms.get(s).is_some_and(|room| bin.room.is_within(room)))
+    pub(super) fn rooms(&self) -> impl Iterator<Item = (Slot, &Room)> {
+        self.slots.iter().copied().zip(self.problem.bins.iter().map(|bin| &bin.room))
     }
 }
 

@@ -20,6 +20,8 @@ pub struct World {
     pub order: ResourceOrder,
     /// It follows `now`.
     pub lookahead: Lookahead,
+    /// Whether it is used off the engine's thread, where work has no budget.
+    is_copy: bool,
 }
 
 impl Placer<'_> {
@@ -38,13 +40,14 @@ impl World {
             empty: Board::default(),
             order,
             lookahead: Lookahead::default(),
+            is_copy: false,
         }
     }
 
     /// A copy for what-ifs, which places by plain best fit.
     pub fn plain_copy(&self) -> Self {
         let Self { fleet, now, empty, order, .. } = self;
-        Self { fleet: fleet.clone(), now: now.clone(), empty: empty.clone(), ..Self::new(order.clone()) }
+        Self { fleet: fleet.clone(), now: now.clone(), empty: empty.clone(), is_copy: true, ..Self::new(order.clone()) }
     }
 
     /// Makes placements on `now` look ahead to requests like the `recent` ones.
@@ -63,7 +66,8 @@ impl World {
         };
         // Only here is it sure that no ranking still reads a column.
         board.shed_columns();
-        Placer { fleet: &mut self.fleet, board, order: &self.order, lookahead, budget: Budget::unlimited() }
+        let budget = if self.is_copy { Budget::unlimited() } else { Budget::in_line(self.fleet.len()) };
+        Placer { fleet: &mut self.fleet, board, order: &self.order, lookahead, budget }
     }
 
     /// Adds or replaces a node, closed for now. `Fleet::rank_nodes` must follow.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use crate::{
-    placement::{Demand, Draft, NodeSet, Placer, QUICK_STEPS, Question, Spot, search::Outcome},
+    placement::{Conclusion, Demand, Doubt, Draft, Inquiry, NodeSet, Placer, QUICK_STEPS, search::Outcome},
     planning::Meter,
 };
 
@@ -44,38 +44,61 @@ pub enum Finding {
     Undecided { searching: bool },
 }
 
-/// A search that may take seconds.
+/// A search, or all the work on a group that is too large to place in line. It may take seconds.
 #[derive(Debug, Clone)]
 pub struct SearchJob {
     key: (Arc<Demand>, Subject),
-    question: Arc<Question>,
+    inquiry: Arc<Inquiry>,
     round: usize,
     epoch: u64,
 }
 
 #[derive(Debug)]
 pub struct SearchResult {
-    job: SearchJob,
-    outcome: Outcome,
+    key: (Arc<Demand>, Subject),
+    epoch: u64,
+    node_count: usize,
+    memo: Memo,
 }
 
 impl SearchJob {
     pub fn run(self) -> SearchResult {
-        SearchResult { outcome: self.question.solve(ROUNDS[self.round]), job: self }
+        let conclusion = self.inquiry.run(&self.key.0, ROUNDS[self.round]);
+        self.conclude(conclusion)
     }
 
     /// For a search that could not be run. Every job needs a result, or its demand is never searched for again.
     pub fn give_up(self) -> SearchResult {
-        SearchResult { outcome: Outcome::OutOfBudget, job: self }
+        let offer = self.inquiry.offer();
+        self.conclude(Conclusion::OutOfBudget(offer))
+    }
+
+    fn conclude(self, conclusion: Conclusion) -> SearchResult {
+        let memo = Memo::Done { conclusion, round: self.round };
+        SearchResult { key: self.key, epoch: self.epoch, node_count: self.inquiry.node_count(), memo }
     }
 }
 
 #[derive(Debug)]
 enum Memo {
-    Running,
-    Found(Vec<Spot>),
-    Impossible(Arc<Question>),
-    Spent { question: Arc<Question>, round: usize },
+    /// `whole` if even the greedy pass runs elsewhere.
+    Running {
+        whole: bool,
+    },
+    Done {
+        conclusion: Conclusion,
+        round: usize,
+    },
+}
+
+impl Memo {
+    fn is_running(&self) -> bool {
+        matches!(self, Self::Running { .. })
+    }
+
+    fn is_placement(&self) -> bool {
+        matches!(self, Self::Done { conclusion: Conclusion::Spots(_) | Conclusion::Drafted(_), .. })
+    }
 }
 
 #[derive(Debug, Default)]
@@ -106,28 +129,40 @@ impl Searches {
     }
 
     fn find(&mut self, placer: &mut Placer<'_>, demand: &Arc<Demand>, scope: &NodeSet, subject: Subject) -> Finding {
+        if let Some(finding) = self.follow_up(placer, demand, scope, subject) {
+            return finding;
+        }
         if let Some(draft) = placer.greedy(demand, scope) {
             return Finding::Fits(draft);
         }
-        let Some(question) = placer.question(demand, scope) else { return Finding::Impossible };
+        let Some(doubt) = placer.doubt(demand, scope) else { return Finding::Impossible };
         self.tally.asked += 1;
         // Often the room is the same, so any answer may serve.
         for memo in SUBJECTS.iter().filter_map(|subject| self.memos.get(&(demand.clone(), *subject))) {
             match memo {
-                Memo::Found(spots)
+                Memo::Done { conclusion: Conclusion::Spots(spots), .. }
                     if spots.iter().all(|spot| scope.contains(spot.slot)) && placer.admits(demand, spots) =>
                 {
                     return Finding::Fits(placer.adopt(demand, scope, spots.clone()));
                 }
-                Memo::Impossible(proved) if question.is_within(proved) => return Finding::Impossible,
+                Memo::Done { conclusion: Conclusion::Impossible(offer), .. }
+                    if placer.is_within(&doubt, scope, offer) =>
+                {
+                    return Finding::Impossible;
+                }
                 _ => {}
             }
         }
         let key = (demand.clone(), subject);
-        let round = match self.memos.get(&key) {
-            Some(Memo::Running) => return Finding::Undecided { searching: true },
-            Some(Memo::Spent { question: tried, round }) if question.is_within(tried) => round + 1,
-            _ => match placer.solve(&question, QUICK_STEPS) {
+        let round = match (self.memos.get(&key), &doubt) {
+            (Some(Memo::Running { .. }), _) => return Finding::Undecided { searching: true },
+            (Some(Memo::Done { conclusion: Conclusion::OutOfBudget(tried), round }), _)
+                if placer.is_within(&doubt, scope, tried) =>
+            {
+                round + 1
+            }
+            (_, Doubt::Large) => 0,
+            (_, Doubt::Hard(question)) => match placer.solve(question, QUICK_STEPS) {
                 Outcome::Found(answer) => return Finding::Fits(placer.adopt(demand, scope, question.spots(&answer))),
                 Outcome::Impossible => return Finding::Impossible,
                 Outcome::OutOfBudget => 0,
@@ -138,12 +173,42 @@ impl Searches {
         }
         if self.running < MOST_RUNNING {
             self.running += 1;
-            self.memos.insert(key.clone(), Memo::Running);
-            self.jobs.push(SearchJob { key, question: Arc::new(question), round, epoch: self.epoch });
+            self.memos.insert(key.clone(), Memo::Running { whole: matches!(doubt, Doubt::Large) });
+            self.jobs.push(SearchJob {
+                key,
+                inquiry: Arc::new(placer.inquiry(doubt, scope)),
+                round,
+                epoch: self.epoch,
+            });
         } else {
             self.tally.put_off += 1;
         }
         Finding::Undecided { searching: true }
+    }
+
+    /// What is known of a demand that is too large to place in line, which spares trying that again.
+    fn follow_up(
+        &mut self,
+        placer: &mut Placer<'_>,
+        demand: &Arc<Demand>,
+        scope: &NodeSet,
+        subject: Subject,
+    ) -> Option<Finding> {
+        if demand.runs.len() == 1 {
+            return None;
+        }
+        let memo = |subject| self.memos.get(&(demand.clone(), subject));
+        let mut mend = |subject| match memo(subject)? {
+            Memo::Done { conclusion: Conclusion::Drafted(draft), .. } => placer.mend(demand, scope, draft),
+            _ => None,
+        };
+        let finding = match memo(subject) {
+            Some(Memo::Running { whole: true }) => Some(Finding::Undecided { searching: true }),
+            // What fits now fits the empty cluster.
+            _ => mend(subject).or_else(|| (subject == Subject::Empty).then(|| mend(Subject::Now))?).map(Finding::Fits),
+        };
+        self.tally.asked += u64::from(finding.is_some());
+        finding
     }
 
     /// A running search keeps its place. So does what was found for a group that still waits, or it would be searched
@@ -152,11 +217,8 @@ impl Searches {
         self.weight += more;
         if self.weight > MOST_REMEMBERED {
             self.weight = more;
-            self.memos.retain(|(demand, _), memo| match memo {
-                Memo::Running => true,
-                Memo::Found(_) => Arc::strong_count(demand) > 1,
-                Memo::Impossible(_) | Memo::Spent { .. } => false,
-            });
+            self.memos
+                .retain(|(demand, _), memo| memo.is_running() || memo.is_placement() && Arc::strong_count(demand) > 1);
         }
     }
 
@@ -169,22 +231,18 @@ impl Searches {
     }
 
     /// Returns the demand that was searched for.
-    pub fn finish(&mut self, SearchResult { job, outcome }: SearchResult) -> Arc<Demand> {
-        let demand = job.key.0.clone();
+    pub fn finish(&mut self, SearchResult { key, epoch, node_count, memo }: SearchResult) -> Arc<Demand> {
+        let demand = key.0.clone();
         // A job from before a reload is not among the running.
-        if !matches!(self.memos.get(&job.key), Some(Memo::Running)) {
+        if !self.memos.get(&key).is_some_and(Memo::is_running) {
             return demand;
         }
         self.running -= 1;
-        self.memos.remove(&job.key);
-        self.make_space(100 + job.question.node_count() + demand.runs.len());
-        let memo = match outcome {
-            Outcome::Found(answer) => Memo::Found(job.question.spots(&answer)),
-            _ if job.epoch != self.epoch => return demand,
-            Outcome::Impossible => Memo::Impossible(job.question),
-            Outcome::OutOfBudget => Memo::Spent { question: job.question, round: job.round },
-        };
-        self.memos.insert(job.key, memo);
+        self.memos.remove(&key);
+        self.make_space(100 + node_count + demand.runs.len() + demand.count() as usize / 4);
+        if epoch == self.epoch || memo.is_placement() {
+            self.memos.insert(key, memo);
+        }
         demand
     }
 
@@ -194,6 +252,6 @@ impl Searches {
 
     pub fn void_proofs(&mut self) {
         self.epoch += 1;
-        self.memos.retain(|_, memo| matches!(memo, Memo::Running));
+        self.memos.retain(|_, memo| memo.is_running());
     }
 }

@@ -113,6 +113,41 @@ fn equal_bundles_are_decided_at_once_however_many() {
     assert_eq!(verdict(ruled(Strategy::StrictSpread, Some("rack"), "CPU=1 x301")), Verdict::Never);
 }
 
+/// A spread of so many different bundles scans the cluster more often than the budget allows.
+fn many_shapes(count: usize, cpu: usize) -> GroupSpec {
+    ruled(Strategy::Spread, None, &(1..=count).map(|n| format!("CPU={cpu} memory={n}")).join(";"))
+}
+
+#[test]
+fn a_group_too_large_to_place_in_line_is_placed_on_a_copy_and_mended() {
+    let mut rig = racks(3_000, "CPU=4 memory=1GiB");
+    let id = rig.scheduler.create_group(many_shapes(4_000, 2).into(), Origin::default()).unwrap().id;
+    assert_eq!(rig.scheduler.explain(id, secs(0)).unwrap().verdict, Verdict::Undecided);
+    let results = rig.scheduler.take_searches().into_iter().map(SearchJob::run).collect_vec();
+    assert!(!results.is_empty());
+
+    rig.add("meanwhile", "CPU=4 x5");
+    rig.fail("n00100");
+    results.into_iter().for_each(|result| rig.scheduler.finish_search(result));
+    assert!(rig.scheduler.take_searches().is_empty(), "it is not begun again");
+    rig.step(|_| ());
+    assert_eq!(rig.states("g meanwhile"), "created created");
+    assert_eq!(rig.seats("g").split(' ').unique().count(), 2_994);
+}
+
+#[test]
+fn a_spent_budget_proves_nothing_and_the_copy_does() {
+    let mut rig = racks(3_000, "CPU=5 memory=1GiB");
+    let together = GroupSpec { layout: ruled(Strategy::StrictPack, None, "CPU=1").layout, ..many_shapes(20_000, 1) };
+    assert_eq!(rig.scheduler.plan(&together).unwrap().explanation.verdict, Verdict::Never, "its sum settles it");
+    // There are nodes for all, but one rack is asked for eleven.
+    let tied = (0..3_000).map(|n| format!("CPU=1 memory={} rack:r{}", 9_000 - n, n / 10)).join(";");
+    let spec = ruled(Strategy::StrictSpread, None, &format!("{};CPU=1 rack:r0", tied.rsplit_once(';').unwrap().0));
+    assert_eq!(rig.scheduler.plan(&spec).unwrap().explanation.verdict, Verdict::Undecided);
+    rig.step(|_| ());
+    assert_eq!(rig.plan(&spec).explanation.verdict, Verdict::Never);
+}
+
 #[test]
 fn advice_for_many_equal_bundles_is_exact_on_a_large_cluster() {
     let mut rig = racks(10_000, "GPU=8");
