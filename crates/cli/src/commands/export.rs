@@ -112,7 +112,9 @@ fn steps(groups: &[v1::Group], nodes: &[v1::Node]) -> Vec<Value> {
         let mut create = json!({"at": seconds(start, created), "create": request::write(&spec)});
         let ended = time(group.removed_at).filter(|_| group.removal_cause() != v1::RemovalCause::Timeout);
         if let Some((placed, ended)) = time(group.placed_at).zip(ended) {
-            create["duration"] = seconds(placed, ended).into();
+            // Of a group that 0.1.0 stored, only the last placement is known.
+            let ran_for = stook_client::duration(group.ran_for).as_secs_f64();
+            create["duration"] = if ran_for > 0.0 { ran_for } else { seconds(placed, ended) }.into();
         }
         steps.push((created, create));
         if let (None, Some(ended)) = (group.placed_at, ended) {

@@ -221,6 +221,31 @@ fn an_export_simulates_to_the_servers_own_placements() {
 }
 
 #[test]
+fn an_export_counts_the_time_before_an_eviction_and_a_restart() {
+    let (site, [server, _agent]) = cluster();
+    site.ok("group create --name g --bundle GPU=2,count=2 --preemptible");
+    let first = site.json("group get g")["placed_at"].clone();
+    site.ok("group create --name urgent --bundle GPU=2 --priority 1");
+    let evicted = site.json("group get urgent")["placed_at"].clone();
+    drop(server);
+    let _server = site.serve("");
+    site.ok("group remove urgent");
+    site.ok("group wait g --timeout 60");
+    site.ok("group remove g");
+    let last = site.json("group get g");
+    site.ok("export snapshot");
+
+    let seconds = |from: &Value, to: &Value| {
+        let [from, to] = [from, to].map(|time| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+        to.duration_since(from).as_secs_f64()
+    };
+    let expected = seconds(&first, &evicted) + seconds(&last["placed_at"], &last["removed_at"]);
+    let workload = std::fs::read_to_string(site.path("snapshot/workload.jsonl")).unwrap();
+    let line: Value = serde_json::from_str(workload.lines().next().unwrap()).unwrap();
+    assert!((line["duration"].as_f64().unwrap() - expected).abs() < 1e-6, "{line} against {expected}");
+}
+
+#[test]
 fn a_group_can_come_from_standard_input() {
     let (site, _running) = cluster();
     let done = Done::of(&mut site.command("group create -f - --name g --wait 30"), "bundles: [{GPU: 2}]").expect(0);

@@ -19,6 +19,9 @@ const MOST_SHAPES: usize = 256;
 /// Nodes that one plan imagines, unless the cluster has more than twice as many. An autoscaler may announce millions.
 const MOST_EXTRAS: usize = 5_000;
 
+/// Pending domains of one type that a plan imagines.
+const MOST_DOMAINS: usize = 512;
+
 /// Nodes that the board does not offer.
 #[derive(Debug, Clone)]
 pub struct Extra {
@@ -28,14 +31,20 @@ pub struct Extra {
     pub count: u32,
 }
 
-impl From<&NodeBatch> for Extra {
-    fn from(batch: &NodeBatch) -> Self {
-        Self {
+impl Extra {
+    /// One for each domain, or else for all the nodes.
+    pub fn pending(batches: &[NodeBatch]) -> impl Iterator<Item = Self> {
+        let lots = batches.iter().flat_map(|batch| {
+            let size = batch.domain.as_ref().map_or(batch.count, |domain| domain.size).max(1);
+            let firsts = (0..batch.count).step_by(size as usize).take(MOST_DOMAINS);
+            firsts.map(move |first| (batch, size.min(batch.count - first)))
+        });
+        lots.take(4 * MOST_DOMAINS).enumerate().map(|(lot, (batch, count))| Self {
             name: batch.node_type.clone(),
             room: batch.room(),
-            labels: batch.labels.on_new_node(),
-            count: batch.count,
-        }
+            labels: batch.labels_in_lot(lot).on_new_node(),
+            count,
+        })
     }
 }
 

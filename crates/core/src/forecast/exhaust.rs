@@ -8,7 +8,7 @@ use super::{
     growth::Plan,
     market::{Basket, Market},
     price::Price,
-    wanted::Claim,
+    wanted::Need,
 };
 use crate::{
     Devices, Labels, Name, Resources, Strategy,
@@ -22,17 +22,17 @@ const MOST_FOR_SALE: usize = 4096;
 const STEPS: u64 = 4_000_000;
 
 /// `plan`, or a better one.
-pub fn improve(market: &mut Market<'_>, claims: &[Claim], hardest_first: &[usize], mut plan: Plan) -> Plan {
-    let hopeful = |(claim, served): (&Claim, &u32)| {
-        market.budget = STEPS as i64 / claims.len() as i64;
-        if *served > 0 || !claim.hopeless && market.could_place(claim) { claim.count } else { 0 }
+pub fn improve(market: &mut Market<'_>, needs: &[Need], hardest_first: &[usize], mut plan: Plan) -> Plan {
+    let hopeful = |(need, served): (&Need, &u32)| {
+        market.budget = STEPS as i64 / needs.len() as i64;
+        if *served > 0 || !need.hopeless && market.could_place(need) { need.count } else { 0 }
     };
-    if claims.is_empty() || claims.len() > 4 * MOST_BUNDLES as usize {
+    if needs.is_empty() || needs.len() > 4 * MOST_BUNDLES as usize {
         return plan;
     }
-    let wanted = claims.iter().zip(&plan.served).map(hopeful).collect_vec();
+    let wanted = needs.iter().zip(&plan.served).map(hopeful).collect_vec();
     market.suppose(|market| {
-        let Some(mut search) = Search::new(market, claims, hardest_first, &wanted) else { return };
+        let Some(mut search) = Search::new(market, needs, hardest_first, &wanted) else { return };
         if let Some(fuller) = search.fullest(&plan, &wanted) {
             plan = fuller;
         }
@@ -55,7 +55,7 @@ struct Bin {
 }
 
 struct Bundle {
-    claim: usize,
+    need: usize,
     run: u32,
     /// The positions of the earlier bundles of its group.
     mates: Range<usize>,
@@ -64,9 +64,9 @@ struct Bundle {
 }
 
 struct Search<'a> {
-    claims: &'a [Claim],
+    needs: &'a [Need],
     hardest_first: &'a [usize],
-    /// For each claim, the nodes that its rules and its surviving bundles permit.
+    /// For each need, the nodes that its rules and its surviving bundles permit.
     permitted: Vec<NodeSet>,
     prices: Vec<Price>,
     bins: Vec<Bin>,
@@ -83,17 +83,17 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// `None` if the problem is too large.
-    fn new(market: &mut Market<'_>, claims: &'a [Claim], hardest_first: &'a [usize], wanted: &[u32]) -> Option<Self> {
-        let wanted = || claims.iter().zip(wanted).filter(|(_, count)| **count > 0);
-        let bundles: u64 = wanted().map(|(claim, count)| u64::from(claim.demand.count()) * u64::from(*count)).sum();
+    fn new(market: &mut Market<'_>, needs: &'a [Need], hardest_first: &'a [usize], wanted: &[u32]) -> Option<Self> {
+        let wanted = || needs.iter().zip(wanted).filter(|(_, count)| **count > 0);
+        let bundles: u64 = wanted().map(|(need, count)| u64::from(need.demand.count()) * u64::from(*count)).sum();
         if bundles > MOST_BUNDLES {
             return None;
         }
         let (mut useful, mut ample) = (NodeSet::default(), vec![0; market.offers.len()]);
-        for (claim, count) in wanted() {
-            useful.insert_all(&market.world.placer(claim.when).useful(&claim.demand, &market.owned));
-            let lots = (claim.demand.count() * count) as usize;
-            ample.iter_mut().zip(market.ample(claim)).for_each(|(sum, helps)| *sum += lots * helps.min(1));
+        for (need, count) in wanted() {
+            useful.insert_all(&market.world.placer(need.when).useful(&need.demand, &market.owned));
+            let lots = (need.demand.count() * count) as usize;
+            ample.iter_mut().zip(market.ample(need)).for_each(|(sum, helps)| *sum += lots * helps.min(1));
         }
         if ample.iter().zip(&market.offers).map(|(lots, offer)| lots * offer.lot_size).sum::<usize>() > MOST_FOR_SALE {
             return None;
@@ -108,8 +108,7 @@ impl<'a> Search<'a> {
             }
         }
         let all: NodeSet = nodes.iter().map(|(slot, ..)| *slot).collect();
-        let permitted =
-            claims.iter().map(|claim| market.world.placer(claim.when).permitted(&claim.demand, &all)).collect();
+        let permitted = needs.iter().map(|need| market.world.placer(need.when).permitted(&need.demand, &all)).collect();
         let bin = |(slot, kind, lot)| Bin {
             slot,
             labels: market.world.fleet.node(slot).labels.clone(),
@@ -119,7 +118,7 @@ impl<'a> Search<'a> {
         };
         let basket = vec![0; market.offers.len()];
         Some(Self {
-            claims,
+            needs,
             hardest_first,
             permitted,
             prices: market.offers.iter().map(|offer| offer.price.clone()).collect(),
@@ -137,12 +136,12 @@ impl<'a> Search<'a> {
     /// A plan that places an earlier group than `plan` does, and then as many as it can in queue order.
     fn fullest(&mut self, plan: &Plan, wanted: &[u32]) -> Option<Plan> {
         let (mut served, mut fuller) = (vec![0; wanted.len()], None::<Plan>);
-        for (claim, wanted) in wanted.iter().enumerate() {
-            served[claim] = fuller.as_ref().unwrap_or(plan).served[claim];
-            while served[claim] < *wanted {
-                served[claim] += 1;
+        for (need, wanted) in wanted.iter().enumerate() {
+            served[need] = fuller.as_ref().unwrap_or(plan).served[need];
+            while served[need] < *wanted {
+                served[need] += 1;
                 let Some(found) = self.solve(&served, None) else {
-                    served[claim] -= 1;
+                    served[need] -= 1;
                     break;
                 };
                 fuller = Some(found);
@@ -155,15 +154,15 @@ impl<'a> Search<'a> {
 
     fn solve(&mut self, served: &[u32], bound: Option<Price>) -> Option<Plan> {
         self.bundles.clear();
-        for &claim in self.hardest_first.iter().filter(|claim| served[**claim] > 0) {
+        for &need in self.hardest_first.iter().filter(|need| served[**need] > 0) {
             // Loose groups are as one group.
-            let (groups, times) = if self.claims[claim].is_loose() { (1, served[claim]) } else { (served[claim], 1) };
+            let (groups, times) = if self.needs[need].is_loose() { (1, served[need]) } else { (served[need], 1) };
             for _ in 0..groups {
                 let first = self.bundles.len();
-                for (run, position) in self.claims[claim].demand.runs.iter().zip(0..) {
+                for (run, position) in self.needs[need].demand.runs.iter().zip(0..) {
                     for copy in 0..run.count * times {
                         let mates = first..self.bundles.len();
-                        self.bundles.push(Bundle { claim, run: position, mates, is_repeat: copy > 0 });
+                        self.bundles.push(Bundle { need, run: position, mates, is_repeat: copy > 0 });
                     }
                 }
             }
@@ -182,13 +181,13 @@ impl<'a> Search<'a> {
         if self.is_hopeless() {
             return;
         }
-        let Some(&Bundle { claim, run, is_repeat, .. }) = self.bundles.get(next) else {
+        let Some(&Bundle { need, run, is_repeat, .. }) = self.bundles.get(next) else {
             self.bound = self.bound.as_ref().map(|_| self.price.clone());
             self.found = Some((self.price.clone(), self.basket.clone()));
             return;
         };
-        let (claims, mut tried) = (self.claims, Vec::<usize>::new());
-        let (ask, board) = (&claims[claim].demand.shape(run).resources, usize::from(claims[claim].when == When::Empty));
+        let (needs, mut tried) = (self.needs, Vec::<usize>::new());
+        let (ask, board) = (&needs[need].demand.shape(run).resources, usize::from(needs[need].when == When::Empty));
         let first = if is_repeat { self.chosen[next - 1] } else { 0 };
         // What is paid for goes first.
         for is_new in [false, true] {
@@ -249,7 +248,7 @@ impl<'a> Search<'a> {
 
     /// Whether the next bundle would leave the same problem in either bin.
     fn are_alike(&self, a: usize, b: usize) -> bool {
-        let is_loose = self.claims[self.bundles[self.chosen.len()].claim].is_loose();
+        let is_loose = self.needs[self.bundles[self.chosen.len()].need].is_loose();
         self.bins[a].kind == self.bins[b].kind
             && self.bins[a].rooms == self.bins[b].rooms
             && (is_loose || !self.mates().iter().any(|mate| [a, b].contains(mate)))
@@ -257,8 +256,8 @@ impl<'a> Search<'a> {
 
     /// Whether the rules of its group let the next bundle go there.
     fn suits(&self, bin: usize) -> bool {
-        let Bundle { claim, run, .. } = self.bundles[self.chosen.len()];
-        let (demand, Bin { slot, labels, .. }) = (&self.claims[claim].demand, &self.bins[bin]);
+        let Bundle { need, run, .. } = self.bundles[self.chosen.len()];
+        let (demand, Bin { slot, labels, .. }) = (&self.needs[need].demand, &self.bins[bin]);
         let layout = &demand.layout;
         let agrees = |mate: &usize| {
             let shares = |label: &Name| self.bins[*mate].labels.get(label) == labels.get(label);
@@ -269,7 +268,7 @@ impl<'a> Search<'a> {
                     Strategy::Pack | Strategy::Spread => true,
                 }
         };
-        self.permitted[claim].contains(*slot)
+        self.permitted[need].contains(*slot)
             && demand.shape(run).selector.matches(labels)
             && self.mates().iter().all(agrees)
     }

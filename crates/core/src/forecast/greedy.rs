@@ -1,4 +1,4 @@
-//! Places the groups of one claim, and buys what they lack at the best rate.
+//! Places the groups of one need, and buys what they lack at the best rate.
 
 use std::cmp::Reverse;
 
@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{
     market::{Basket, Market, Offer},
     price::Rate,
-    wanted::Claim,
+    wanted::Need,
 };
 use crate::{
     Amount, Shape, Strategy,
@@ -28,42 +28,42 @@ pub struct Taste {
 
 impl Market<'_> {
     /// Whether one such group fits without a purchase.
-    pub fn has_room(&mut self, claim: &Claim) -> bool {
-        self.find(&claim.demand, claim.when, None, QUICK_STEPS).is_some()
+    pub fn has_room(&mut self, need: &Need) -> bool {
+        self.find(&need.demand, need.when, None, QUICK_STEPS).is_some()
     }
 
     /// False only if no purchase was seen to place one such group.
-    pub fn could_place(&mut self, claim: &Claim) -> bool {
+    pub fn could_place(&mut self, need: &Need) -> bool {
         let sold = |shape| self.offers.iter().any(|offer| offer.lots_left() > 0 && offer.copies(shape) > 0);
-        claim.is_loose() && claim.demand.count() == 1 && sold(claim.demand.shape(0))
-            || self.suppose(|market| market.provide(claim, 1, Taste::default())) == 1
+        need.is_loose() && need.demand.count() == 1 && sold(need.demand.shape(0))
+            || self.suppose(|market| market.provide(need, 1, Taste::default())) == 1
             || self.is_spent()
     }
 
     /// Places up to `count` groups, and returns how many.
-    pub fn provide(&mut self, claim: &Claim, count: u32, taste: Taste) -> u32 {
-        if claim.hopeless || count == 0 || self.is_spent() {
+    pub fn provide(&mut self, need: &Need, count: u32, taste: Taste) -> u32 {
+        if need.hopeless || count == 0 || self.is_spent() {
             return 0;
         }
-        if !claim.is_loose() {
-            return self.provide_tied(claim, count, taste);
+        if !need.is_loose() {
+            return self.provide_tied(need, count, taste);
         }
-        if self.provide_loose(claim, count, taste) {
+        if self.provide_loose(need, count, taste) {
             return count;
         }
-        let fails = |groups| (!self.suppose(|market| market.provide_loose(claim, groups as u32, taste))).then_some(());
+        let fails = |groups| (!self.suppose(|market| market.provide_loose(need, groups as u32, taste))).then_some(());
         let most = smallest(count as usize - 1, fails).map_or(count, |(too_many, ())| too_many as u32) - 1;
-        let placed = if most > 0 && self.provide_loose(claim, most, taste) { most } else { 0 };
+        let placed = if most > 0 && self.provide_loose(need, most, taste) { most } else { 0 };
         // Shape by shape can miss an arrangement that the search finds.
-        placed + if claim.demand.runs.len() > 1 { self.provide_tied(claim, count - placed, taste) } else { 0 }
+        placed + if need.demand.runs.len() > 1 { self.provide_tied(need, count - placed, taste) } else { 0 }
     }
 
     /// Places all of `count` groups or none, shape by shape.
-    fn provide_loose(&mut self, claim: &Claim, count: u32, taste: Taste) -> bool {
+    fn provide_loose(&mut self, need: &Need, count: u32, taste: Taste) -> bool {
         let mark = self.mark();
-        let mut runs = claim.demand.runs.iter();
-        let placed = runs
-            .all(|run| self.provide_bundles(&run.shape, u64::from(run.count) * u64::from(count), claim.when, taste));
+        let mut runs = need.demand.runs.iter();
+        let placed =
+            runs.all(|run| self.provide_bundles(&run.shape, u64::from(run.count) * u64::from(count), need.when, taste));
         if !placed {
             self.rollback(mark);
         }
@@ -120,19 +120,19 @@ impl Market<'_> {
     }
 
     /// For groups whose rules tie their bundles together.
-    fn provide_tied(&mut self, claim: &Claim, count: u32, taste: Taste) -> u32 {
-        let mut left = count - self.seat(claim, count, None);
+    fn provide_tied(&mut self, need: &Need, count: u32, taste: Taste) -> u32 {
+        let mut left = count - self.seat(need, count, None);
         while left > 0
-            && let Some((basket, rate)) = self.shop(claim, left, taste)
+            && let Some((basket, rate)) = self.shop(need, left, taste)
         {
             let before = left;
             if left / rate >= MANY {
-                left -= self.mass_produce(claim, left, &basket);
+                left -= self.mass_produce(need, left, &basket);
             }
             while left > 0 && (left == before || left >= rate) {
                 let mark = self.mark();
                 self.buy_all(&basket);
-                let seated = self.seat(claim, left, None);
+                let seated = self.seat(need, left, None);
                 if seated == 0 {
                     self.rollback(mark);
                     break;
@@ -147,11 +147,11 @@ impl Market<'_> {
     }
 
     /// Fills one basket, and then more of them in the same way. Returns how many groups that placed.
-    fn mass_produce(&mut self, claim: &Claim, count: u32, basket: &[usize]) -> u32 {
+    fn mass_produce(&mut self, need: &Need, count: u32, basket: &[usize]) -> u32 {
         let (each, rooms) = self.suppose(|market| {
             let nodes = market.buy_all(basket);
-            let each = market.seat(claim, count, Some(&nodes.iter().copied().collect()));
-            (each, nodes.iter().map(|slot| market.room(claim.when, *slot).clone()).collect_vec())
+            let each = market.seat(need, count, Some(&nodes.iter().copied().collect()));
+            (each, nodes.iter().map(|slot| market.room(need.when, *slot).clone()).collect_vec())
         });
         let mut placed = 0;
         while each > 0 && count - placed >= each {
@@ -161,21 +161,21 @@ impl Market<'_> {
                 self.rollback(mark);
                 break;
             }
-            nodes.into_iter().zip(&rooms).for_each(|(slot, room)| self.set_room(claim.when, slot, room.clone()));
+            nodes.into_iter().zip(&rooms).for_each(|(slot, room)| self.set_room(need.when, slot, room.clone()));
             placed += each;
         }
         placed
     }
 
     /// Places up to `count` groups on `scope`, or else on the owned nodes, and returns how many.
-    pub fn seat(&mut self, claim: &Claim, count: u32, scope: Option<&NodeSet>) -> u32 {
+    pub fn seat(&mut self, need: &Need, count: u32, scope: Option<&NodeSet>) -> u32 {
         let mut seated = 0;
         while seated < count
-            && let Some(draft) = self.find(&claim.demand, claim.when, scope, QUICK_STEPS)
+            && let Some(draft) = self.find(&need.demand, need.when, scope, QUICK_STEPS)
         {
-            self.take(&claim.demand, claim.when, &draft);
+            self.take(&need.demand, need.when, &draft);
             seated += 1;
-            while seated < count && self.take_again(&claim.demand, claim.when, &draft) {
+            while seated < count && self.take_again(&need.demand, need.when, &draft) {
                 seated += 1;
             }
         }
@@ -183,19 +183,19 @@ impl Market<'_> {
     }
 
     /// The purchase for one more group that has the best rate, with how many of the `left` groups it takes.
-    fn shop(&mut self, claim: &Claim, left: u32, taste: Taste) -> Option<(Basket, u32)> {
-        let ample = self.ample(claim);
+    fn shop(&mut self, need: &Need, left: u32, taste: Taste) -> Option<(Basket, u32)> {
+        let ample = self.ample(need);
         let helpful = ample.iter().positions(|lots| *lots > 0).collect_vec();
-        let mut baskets = vec![self.mixed_basket(claim, &ample, taste)?];
+        let mut baskets = vec![self.mixed_basket(need, &ample, taste)?];
         for offer in helpful.iter().copied().filter(|_| helpful.len() > 1) {
             let only = |lots| (0..ample.len()).map(|other| if other == offer { lots } else { 0 }).collect_vec();
-            let enough = smallest(ample[offer], |lots| self.is_enough(claim, &only(lots)));
+            let enough = smallest(ample[offer], |lots| self.is_enough(need, &only(lots)));
             baskets.extend(enough.map(|(lots, ())| only(lots)).filter(|basket| *basket != baskets[0]));
         }
         let rated = baskets.into_iter().map(|basket| {
             let groups = self.suppose(|market| {
                 market.buy_all(&basket);
-                market.seat(claim, if taste.bulk { left.max(MANY) } else { left }, None)
+                market.seat(need, if taste.bulk { left.max(MANY) } else { left }, None)
             });
             let is_plain = taste.favourite.is_none_or(|favourite| basket[favourite] == 0);
             (is_plain, self.price(&basket), groups, basket)
@@ -206,8 +206,8 @@ impl Market<'_> {
     }
 
     /// For each offer, a number of lots beyond which more cannot help one such group.
-    pub fn ample(&mut self, claim: &Claim) -> Basket {
-        let (runs, layout) = (&claim.demand.runs, &claim.demand.layout);
+    pub fn ample(&mut self, need: &Need) -> Basket {
+        let (runs, layout) = (&need.demand.runs, &need.demand.layout);
         self.spend(4 * self.offers.len() * runs.len());
         let lots = |offer: &Offer<'_>| {
             if !layout.within.iter().chain(&layout.across).all(|label| offer.has_label(label)) {
@@ -224,9 +224,9 @@ impl Market<'_> {
     }
 
     /// Finds how much of every offer together is enough, then cuts each back, the dearest first.
-    fn mixed_basket(&mut self, claim: &Claim, ample: &[usize], taste: Taste) -> Option<Basket> {
+    fn mixed_basket(&mut self, need: &Need, ample: &[usize], taste: Taste) -> Option<Basket> {
         let capped = |most: usize| ample.iter().map(|lots| most.min(*lots)).collect_vec();
-        let (most, ()) = smallest(*ample.iter().max()?, |most| self.is_enough(claim, &capped(most)))?;
+        let (most, ()) = smallest(*ample.iter().max()?, |most| self.is_enough(need, &capped(most)))?;
         // Many small lots can be cheaper than one large one.
         let mut basket = capped(most * MANY as usize);
         let dearest_first = basket.iter().positions(|lots| *lots > 0);
@@ -237,18 +237,18 @@ impl Market<'_> {
             let mut fewer = basket.clone();
             let enough = smallest(basket[offer], |one_more| {
                 fewer[offer] = one_more - 1;
-                self.is_enough(claim, &fewer)
+                self.is_enough(need, &fewer)
             });
             basket[offer] = enough.map_or(basket[offer], |(one_more, ())| one_more - 1);
         }
         Some(basket)
     }
 
-    fn is_enough(&mut self, claim: &Claim, basket: &[usize]) -> Option<()> {
+    fn is_enough(&mut self, need: &Need, basket: &[usize]) -> Option<()> {
         let is_enough = !self.is_spent()
             && self.suppose(|market| {
                 market.buy_all(basket);
-                market.has_room(claim)
+                market.has_room(need)
             });
         is_enough.then_some(())
     }

@@ -10,7 +10,7 @@ use super::{
     market::{Basket, Market},
     merged,
     price::Price,
-    wanted::Claim,
+    wanted::Need,
 };
 use crate::{
     Growth, Layout, NodeBatch, Run,
@@ -26,12 +26,12 @@ const BETTER_TIMES: i64 = 12;
 const JOINT_SHAPES: usize = 256;
 const JOINT_BUNDLES: u64 = 100_000;
 const JOINT_SEARCH_STEPS: u64 = 200_000;
-/// How picky a claim is is judged on this many offers.
+/// How picky a need is is judged on this many offers.
 const OFFERS_SAMPLED: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Plan {
-    /// How many groups of each claim it places.
+    /// How many groups of each need it places.
     pub served: Vec<u32>,
     pub price: Price,
     pub basket: Basket,
@@ -48,14 +48,13 @@ impl Forecast {
     /// The least to add, beyond the pending nodes, that places the demand and meets the constraints.
     pub fn growth(&self, types: &[NodeBatch]) -> Growth {
         let mut market = Market::new(self, types, FIRST_STEPS);
-        let (wanted, allowances) = self.wanted();
-        let mut claims = market.claims(&wanted, allowances);
+        let mut needs = market.needs(&self.wanted, self.allowances.clone());
         // A constraint is on the size of the cluster, whatever runs on it.
         if !self.constraints.runs.is_empty() {
-            claims.push(Claim::new(&Arc::new(self.constraints.clone()), 1, When::Empty));
+            needs.push(Need::new(&Arc::new(self.constraints.clone()), 1, When::Empty));
         }
-        let plan = Planner::plan(market, &claims);
-        let unmet = claims.iter().zip(&plan.served).map(|(claim, served)| (&*claim.asked, claim.count - served));
+        let plan = Planner::plan(market, &needs);
+        let unmet = needs.iter().zip(&plan.served).map(|(need, served)| (&*need.asked, need.count - served));
         let mut growth = Growth { unmet: merged(unmet), ..Growth::default() };
         for (batch, lots) in types.iter().zip(plan.basket).filter(|(_, lots)| *lots > 0) {
             *growth.nodes_to_add.entry(batch.node_type.clone()).or_default() += lots as u32 * batch.lot_size();
@@ -66,28 +65,28 @@ impl Forecast {
 
 struct Planner<'a> {
     market: Market<'a>,
-    claims: &'a [Claim],
-    /// Positions in `claims`: those that few offers suit, then tied ones, then the largest.
+    needs: &'a [Need],
+    /// Positions in `needs`: those that few offers suit, then tied ones, then the largest.
     hardest_first: Vec<usize>,
     best: Plan,
 }
 
 impl<'a> Planner<'a> {
-    fn plan(mut market: Market<'a>, claims: &'a [Claim]) -> Plan {
+    fn plan(mut market: Market<'a>, needs: &'a [Need]) -> Plan {
         market.budget = FIRST_STEPS;
         let best = market.suppose(|market| {
-            let served = claims.iter().map(|claim| market.provide(claim, claim.count, Taste::default())).collect();
+            let served = needs.iter().map(|need| market.provide(need, need.count, Taste::default())).collect();
             market.plan(served)
         });
         market.budget = BETTER_STEPS + FIRST_STEPS.min(BETTER_TIMES * (FIRST_STEPS - market.budget));
-        let mut planner = Self { hardest_first: hardest_first(&market, claims), market, claims, best };
+        let mut planner = Self { hardest_first: hardest_first(&market, needs), market, needs, best };
         planner.improve();
         let Self { mut market, hardest_first, best, .. } = planner;
-        exhaust::improve(&mut market, claims, &hardest_first, best)
+        exhaust::improve(&mut market, needs, &hardest_first, best)
     }
 
     fn improve(&mut self) {
-        let (nothing, all) = (vec![0; self.market.offers.len()], self.claims.iter().map(|it| it.count).collect_vec());
+        let (nothing, all) = (vec![0; self.market.offers.len()], self.needs.iter().map(|it| it.count).collect_vec());
         if self.best.served == all && self.best.basket == nothing {
             return;
         }
@@ -98,7 +97,7 @@ impl<'a> Planner<'a> {
         // A group that went without may fit if those ahead of it make way. That gets half of the budget.
         let kept = self.market.budget / 2;
         for position in 0..all.len() {
-            if self.best.served[position] < all[position] && !self.claims[position].hopeless {
+            if self.best.served[position] < all[position] && !self.needs[position].hopeless {
                 if self.market.budget < kept {
                     break;
                 }
@@ -157,17 +156,17 @@ impl<'a> Planner<'a> {
 
     /// Buys `advance`, places the `target` groups hardest first, and then the rest in queue order.
     fn try_greedy(&mut self, target: &[u32], advance: &[usize], taste: Taste) -> bool {
-        let Self { market, claims, hardest_first, .. } = self;
+        let Self { market, needs, hardest_first, .. } = self;
         if market.is_spent() {
             return false;
         }
         let plan = market.suppose(|market| {
-            market.spend(claims.len());
+            market.spend(needs.len());
             market.buy_all(advance);
-            let mut served = vec![0; claims.len()];
-            hardest_first.iter().for_each(|&at| served[at] = market.provide(&claims[at], target[at], taste));
-            for (claim, served) in claims.iter().zip(&mut served) {
-                *served += market.provide(claim, claim.count - *served, taste);
+            let mut served = vec![0; needs.len()];
+            hardest_first.iter().for_each(|&at| served[at] = market.provide(&needs[at], target[at], taste));
+            for (need, served) in needs.iter().zip(&mut served) {
+                *served += market.provide(need, need.count - *served, taste);
             }
             market.plan(served)
         });
@@ -176,14 +175,13 @@ impl<'a> Planner<'a> {
 
     /// Buys `advance`, places the tied groups, and then all the loose bundles in one search.
     fn try_jointly(&mut self, advance: &[usize]) -> bool {
-        let Self { market, claims, hardest_first, best } = self;
-        let served = hardest_first.iter().map(|at| (&claims[*at], best.served[*at])).filter(|(_, count)| *count > 0);
-        let (loose, others): (Vec<_>, Vec<_>) =
-            served.partition(|(claim, _)| claim.is_loose() && claim.when == When::Now);
+        let Self { market, needs, hardest_first, best } = self;
+        let served = hardest_first.iter().map(|at| (&needs[*at], best.served[*at])).filter(|(_, count)| *count > 0);
+        let (loose, others): (Vec<_>, Vec<_>) = served.partition(|(need, _)| need.is_loose() && need.when == When::Now);
         let Some(joint) = joined(market, &loose) else { return false };
         let plan = market.suppose(|market| {
             market.buy_all(advance);
-            let seated = others.iter().all(|(claim, count)| market.provide(claim, *count, Taste::default()) == *count);
+            let seated = others.iter().all(|(need, count)| market.provide(need, *count, Taste::default()) == *count);
             let draft = seated.then(|| market.find(&joint, When::Now, None, JOINT_SEARCH_STEPS))??;
             market.take(&joint, When::Now, &draft);
             Some(market.plan(best.served.clone()))
@@ -207,27 +205,27 @@ impl Market<'_> {
     }
 }
 
-fn hardest_first(market: &Market<'_>, claims: &[Claim]) -> Vec<usize> {
-    let ease = |claim: &Claim| {
+fn hardest_first(market: &Market<'_>, needs: &[Need]) -> Vec<usize> {
+    let ease = |need: &Need| {
         let offers = || market.offers.iter().take(OFFERS_SAMPLED);
         let suitable = |run: &Run| offers().filter(|offer| offer.copies(&run.shape) > 0).count();
-        (claim.when == When::Empty, claim.demand.runs.iter().map(suitable).min(), claim.is_loose())
+        (need.when == When::Empty, need.demand.runs.iter().map(suitable).min(), need.is_loose())
     };
-    let (ease, largest) = (claims.iter().map(ease).collect_vec(), |at: usize| &claims[at].demand.shape(0).resources);
+    let (ease, largest) = (needs.iter().map(ease).collect_vec(), |at: usize| &needs[at].demand.shape(0).resources);
     let order = &market.world.order;
-    (0..claims.len())
+    (0..needs.len())
         .sorted_by(|a, b| ease[*a].cmp(&ease[*b]).then_with(|| order.compare(largest(*b), largest(*a))))
         .collect()
 }
 
 /// The bundles of loose groups as one demand, unless they are too many to search, or all equal.
-fn joined(market: &Market<'_>, loose: &[(&Claim, u32)]) -> Option<Demand> {
-    let bundles: u64 = loose.iter().map(|(claim, count)| u64::from(claim.demand.count()) * u64::from(*count)).sum();
+fn joined(market: &Market<'_>, loose: &[(&Need, u32)]) -> Option<Demand> {
+    let bundles: u64 = loose.iter().map(|(need, count)| u64::from(need.demand.count()) * u64::from(*count)).sum();
     if bundles > JOINT_BUNDLES || loose.len() > 16 * JOINT_SHAPES {
         return None;
     }
-    let runs = loose.iter().flat_map(|(claim, count)| {
-        claim.demand.runs.iter().map(move |run| Run { shape: run.shape.clone(), count: run.count * count })
+    let runs = loose.iter().flat_map(|(need, count)| {
+        need.demand.runs.iter().map(move |run| Run { shape: run.shape.clone(), count: run.count * count })
     });
     let order = &market.world.order;
     let runs = runs.sorted_by(|a, b| order.compare(&b.shape.resources, &a.shape.resources).then(b.shape.cmp(&a.shape)));

@@ -10,7 +10,7 @@ mod price;
 mod removal;
 mod wanted;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 pub(crate) use wanted::{Allowances, Wanted, merged};
 
@@ -22,22 +22,11 @@ use crate::{
 #[derive(Debug)]
 pub struct Forecast {
     pub(crate) world: World,
-    /// In queue order, each with its number of groups.
-    pub(crate) demands: Vec<(Arc<Demand>, u32)>,
+    /// In queue order.
+    pub(crate) wanted: Vec<Wanted>,
+    pub(crate) allowances: Allowances,
     pub(crate) constraints: Demand,
     pub(crate) pending: Vec<NodeBatch>,
     /// The idle nodes that no hold is on, with how long each has been idle.
     pub(crate) idle: Vec<(Duration, Slot)>,
-}
-
-impl Forecast {
-    fn wanted(&self) -> (Vec<Wanted>, Allowances) {
-        let wanted = |(demand, count): &(Arc<Demand>, u32)| Wanted {
-            demand: demand.clone(),
-            count: *count,
-            allowance: None,
-            moved: None,
-        };
-        (self.demands.iter().map(wanted).collect(), Allowances::default())
-    }
 }

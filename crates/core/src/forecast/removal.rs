@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 
-use super::{Forecast, market::Market, wanted::Claim};
+use super::{Forecast, market::Market, wanted::Need};
 use crate::{
     Layout, Name, NodeBatch, Run, Strategy,
     placement::{Demand, NodeSet, QUICK_STEPS, Slot, When, search::Outcome, smallest},
@@ -27,8 +27,8 @@ impl Forecast {
             idle: spare.intersection(self.world.empty.open()),
             kept: NodeSet::default(),
         };
-        let (wanted, mut allowances) = self.wanted();
-        for wanted in &wanted {
+        let mut allowances = self.allowances.clone();
+        for wanted in &self.wanted {
             let count = allowances.allow(wanted);
             if count > 0 && keeper.keep_for(&wanted.demand, wanted.moved.as_ref(), count, wanted.allowance.is_some()) {
                 allowances.charge(wanted, count);
@@ -71,7 +71,7 @@ impl Keeper<'_> {
     fn keep_for(&mut self, demand: &Arc<Demand>, moved: Option<&Arc<Demand>>, count: u32, must_judge: bool) -> bool {
         let mut could_fit = false;
         for demand in [demand].into_iter().chain(moved) {
-            let claim = Claim::new(demand, count, When::Empty);
+            let need = Need::new(demand, count, When::Empty);
             let mut placer = self.seats.world.placer(When::Empty);
             let permitted = placer.permitted(demand, &self.idle);
             let mut unkept = permitted.clone();
@@ -79,10 +79,10 @@ impl Keeper<'_> {
             let useful = placer.useful(demand, &unkept);
             if useful.is_empty() && !must_judge {
                 could_fit = true;
-            } else if self.judge.could_place(&claim) || self.is_undecided(&claim) {
+            } else if self.judge.could_place(&need) || self.is_undecided(&need) {
                 could_fit = true;
                 if !useful.is_empty() {
-                    let needed = self.needed(claim, &permitted, &useful);
+                    let needed = self.needed(need, &permitted, &useful);
                     self.kept.insert_all(if self.seats.is_spent() { &useful } else { &needed });
                 }
             }
@@ -91,42 +91,42 @@ impl Keeper<'_> {
     }
 
     /// Whether a longer search might find what a quick one did not.
-    fn is_undecided(&mut self, claim: &Claim) -> bool {
+    fn is_undecided(&mut self, need: &Need) -> bool {
         let Market { world, owned, .. } = &mut self.judge;
-        let Some(question) = world.placer(When::Empty).question(&claim.demand, owned) else { return false };
+        let Some(question) = world.placer(When::Empty).question(&need.demand, owned) else { return false };
         self.judge.spend(8 * self.judge.owned.len() + QUICK_STEPS as usize / 8);
         question.solve(QUICK_STEPS) != Outcome::Impossible
     }
 
     /// `useful` are the nodes of `idle` that could take a bundle, and that are not kept yet.
-    fn needed(&mut self, claim: Claim, idle: &NodeSet, useful: &NodeSet) -> NodeSet {
-        let (mark, demand) = (self.seats.mark(), claim.demand.clone());
+    fn needed(&mut self, need: Need, idle: &NodeSet, useful: &NodeSet) -> NodeSet {
+        let (mark, demand) = (self.seats.mark(), need.demand.clone());
         let layout = &demand.layout;
         let mut needed = NodeSet::default();
         if layout.within.is_some() || layout.across.is_some() {
             // Groups that have their room, like one that is about to move, need no more.
-            let now = Claim::new(&demand, claim.count, When::Now);
-            if self.seats.seat(&now, claim.count, None) < claim.count {
-                needed = self.in_possible_domains(&claim, useful);
+            let now = Need::new(&demand, need.count, When::Now);
+            if self.seats.seat(&now, need.count, None) < need.count {
+                needed = self.in_possible_domains(&need, useful);
             }
         } else if layout.strategy == Strategy::StrictPack {
-            self.seats.seat(&claim, claim.count, Some(idle));
+            self.seats.seat(&need, need.count, Some(idle));
         } else {
-            self.seat_parts(&demand, claim.count, idle);
+            self.seat_parts(&demand, need.count, idle);
         }
         needed.insert_all(&self.seats.used_since(mark));
         needed
     }
 
     /// Any domain in which the group could ever fit may turn out to be the one.
-    fn in_possible_domains(&mut self, claim: &Claim, useful: &NodeSet) -> NodeSet {
-        let Some(label) = &claim.demand.layout.within else { return useful.clone() };
+    fn in_possible_domains(&mut self, need: &Need, useful: &NodeSet) -> NodeSet {
+        let Some(label) = &need.demand.layout.within else { return useful.clone() };
         let (index, mut possible) = (self.judge.world.fleet.label(label), NodeSet::default());
         let domains = useful.iter().filter_map(|slot| index.domain_of(slot)).unique();
         let values =
             domains.map(|domain| index.nodes(domain).iter().next().expect("it has a useful node")).collect_vec();
         drop(index);
-        let ample = self.judge.ample(claim);
+        let ample = self.judge.ample(need);
         self.judge.suppose(|judge| {
             judge.buy_all(&ample);
             let index = judge.world.fleet.label(label);
@@ -134,8 +134,8 @@ impl Keeper<'_> {
                 let domain = index.around([member].into_iter()).intersection(&judge.owned);
                 let mut placer = judge.world.placer(When::Empty);
                 // The domain is chosen, so its rule has no more to say.
-                let layout = Layout { within: None, ..claim.demand.layout.clone() };
-                let inside = Demand { layout, ..Demand::clone(&claim.demand) };
+                let layout = Layout { within: None, ..need.demand.layout.clone() };
+                let inside = Demand { layout, ..Demand::clone(&need.demand) };
                 let may_fit = placer.greedy(&inside, &domain).is_some() || placer.question(&inside, &domain).is_some();
                 judge.spend(60 + 4 * domain.len());
                 if may_fit || judge.is_spent() {

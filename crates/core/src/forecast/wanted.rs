@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::market::Market;
+use super::market::{Market, NEW_NODE};
 use crate::{
-    DemandView, Layout, ONE, Resource, Resources, Run, Shape, Strategy, Total,
+    DemandView, Layout, Name, ONE, Resource, Resources, Run, Shape, Strategy, Total,
     placement::{Demand, When},
 };
 
@@ -19,13 +19,22 @@ pub struct Wanted {
     pub allowance: Option<usize>,
     /// For a broken group that is free to move: all its bundles.
     pub moved: Option<Arc<Demand>>,
+    /// The cluster's free room is guaranteed to other namespaces.
+    pub only_new_nodes: bool,
 }
 
 /// What is left of each quota.
 #[derive(Debug, Clone, Default)]
-pub struct Allowances(pub Vec<Vec<(Resource, Total)>>);
+pub struct Allowances(Vec<Vec<(Resource, Total)>>);
 
 impl Allowances {
+    /// The position of a further quota, unless it limits nothing.
+    pub fn add(&mut self, left: Vec<(Resource, Total)>) -> Option<usize> {
+        let position = (!left.is_empty()).then_some(self.0.len())?;
+        self.0.push(left);
+        Some(position)
+    }
+
     /// How many of these groups the quota still allows.
     pub fn allow(&self, wanted: &Wanted) -> u32 {
         let limits = wanted.allowance.into_iter().flat_map(|position| &self.0[position]);
@@ -55,7 +64,7 @@ pub fn merged<'a>(demands: impl Iterator<Item = (&'a Demand, u32)>) -> Vec<Deman
 
 /// Equal groups that a plan is to make room for.
 #[derive(Debug)]
-pub struct Claim {
+pub struct Need {
     pub asked: Arc<Demand>,
     /// With only the rules that decide whether it fits.
     pub demand: Arc<Demand>,
@@ -65,7 +74,7 @@ pub struct Claim {
     pub hopeless: bool,
 }
 
-impl Claim {
+impl Need {
     pub fn new(asked: &Arc<Demand>, count: u32, when: When) -> Self {
         Self { asked: asked.clone(), demand: essentials(asked), count, when, hopeless: false }
     }
@@ -97,22 +106,33 @@ fn essentials(asked: &Arc<Demand>) -> Arc<Demand> {
     Arc::new(Demand { runs, layout, anchors: anchors.clone() })
 }
 
+fn on_new_nodes(demand: &Demand) -> Demand {
+    let narrow = |Run { shape, count }: &Run| {
+        let selector = shape.selector.clone().requiring(NEW_NODE, Name::new());
+        Run { shape: Arc::new(Shape { resources: shape.resources.clone(), selector }), count: *count }
+    };
+    Demand { runs: demand.runs.iter().map(narrow).collect(), ..demand.clone() }
+}
+
 impl Market<'_> {
     /// The groups that their quotas allow, in queue order. A group that nothing would place uses none of the quota.
-    pub fn claims(&mut self, wanted: &[Wanted], mut allowances: Allowances) -> Vec<Claim> {
-        let claim = |wanted: &Wanted| {
+    pub fn needs(&mut self, wanted: &[Wanted], mut allowances: Allowances) -> Vec<Need> {
+        let need = |wanted: &Wanted| {
             let count = Some(allowances.allow(wanted)).filter(|count| *count > 0)?;
-            let mut claim = Claim::new(&wanted.demand, count, When::Now);
-            if let Some(moved) = wanted.moved.as_ref().map(|moved| Claim::new(moved, count, When::Now)) {
-                let is_free = !self.has_room(&claim) && self.has_room(&moved);
-                if is_free || !self.could_place(&claim) && self.could_place(&moved) {
-                    claim = moved;
+            let mut need = Need::new(&wanted.demand, count, When::Now);
+            if wanted.only_new_nodes {
+                need.demand = Arc::new(on_new_nodes(&need.demand));
+            }
+            if let Some(moved) = wanted.moved.as_ref().map(|moved| Need::new(moved, count, When::Now)) {
+                let is_free = !self.has_room(&need) && self.has_room(&moved);
+                if is_free || !self.could_place(&need) && self.could_place(&moved) {
+                    need = moved;
                 }
             }
-            claim.hopeless = wanted.allowance.is_some() && !self.could_place(&claim);
-            allowances.charge(wanted, if claim.hopeless { 0 } else { count });
-            Some(claim)
+            need.hopeless = wanted.allowance.is_some() && !self.could_place(&need);
+            allowances.charge(wanted, if need.hopeless { 0 } else { count });
+            Some(need)
         };
-        wanted.iter().filter_map(claim).collect()
+        wanted.iter().filter_map(need).collect()
     }
 }

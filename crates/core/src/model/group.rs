@@ -1,6 +1,6 @@
 //! A group as it is stored and shown.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{Devices, GroupId, GroupName, GroupSpec, Name, Shape, Time, Totals};
 
@@ -81,6 +81,8 @@ pub struct Group {
     pub started_at: Option<Time>,
     /// The latest time at which the group became whole.
     pub placed_at: Option<Time>,
+    /// How long it was whole, over all its placements but the present one.
+    pub ran_for: Duration,
     pub decision: Option<Arc<Decision>>,
     pub notice: Option<Box<Notice>>,
     /// The waiting groups on whose held room it started. It gives way to them, whatever the priorities.

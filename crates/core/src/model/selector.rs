@@ -94,6 +94,13 @@ impl Selector {
         parse_by_label(pairs, limits::RULES_PER_SELECTOR, Rule::parse).map(Self)
     }
 
+    /// With a further rule, on a label that it has none for.
+    #[must_use]
+    pub(crate) fn requiring(self, key: Name, value: Name) -> Self {
+        let rules = self.0.into_iter().chain([(key, Rule { negated: false, values: [value].into() })]);
+        Self(rules.sorted().collect())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.iter().all(|(key, rule)| rule.matches(labels.get(key)))
     }

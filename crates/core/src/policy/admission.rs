@@ -66,6 +66,16 @@ impl Policy {
         allowed.fold(u32::MAX.into(), i128::min).max(0) as u32
     }
 
+    /// For each resource of the quota, what is neither held nor promised.
+    pub fn quota_left(&self, namespace: &Name) -> Vec<(Resource, Total)> {
+        let Some(team) = self.shares.team(namespace) else { return Vec::new() };
+        let left = |(resource, limit): &(Resource, Total)| {
+            let tab = team.tab(resource);
+            (resource.clone(), Total(limit.0 - tab.held.0 - tab.coming.0))
+        };
+        team.limits.iter().flat_map(|limits| &limits.quota.0).map(left).collect()
+    }
+
     /// A quick test that claims can only make stricter. It passes whenever evictions might free the quota.
     pub fn may_allow(&self, namespace: &Name, asks: &Totals, threshold: Threshold) -> bool {
         self.allowance(namespace, asks) > 0

@@ -6,9 +6,13 @@ use hashbrown::HashMap;
 
 use super::Scheduler;
 use crate::{
-    Bundles, DemandView, EventKind, Forecast, Name, NodeBatch, Record,
-    placement::{Demand, NodeSet},
-    state::timers::Timer,
+    Bundles, DemandView, EventKind, Forecast, GroupId, Name, NodeBatch, Record, Strategy,
+    forecast::{Allowances, Wanted, merged},
+    placement::{Demand, NodeSet, Room, Slot},
+    state::{
+        queue::{Block, ClassKey},
+        timers::Timer,
+    },
 };
 
 /// How long an autoscaler counts as connected after it last announced.
@@ -44,32 +48,51 @@ impl Scheduler {
         &self.constraints
     }
 
-    /// Each class that more nodes could help, in queue order, with its number of groups.
-    fn wanted(&self, counts: impl Fn(&Name) -> bool) -> impl Iterator<Item = (&Arc<Demand>, u32)> {
-        let classes =
-            self.queue.heads().map(|(_, class)| self.queue.class(class)).filter(|class| !class.key.tier.spare);
-        classes.filter(move |class| counts(&class.key.namespace)).filter_map(|class| {
-            let count = self.policy.allowance(&class.key.namespace, &class.asks).min(class.members().len() as u32);
-            (count > 0).then_some((&class.key.demand, count))
-        })
+    /// Each class that more nodes could help, in queue order, and what is left of their quotas.
+    fn wanted(&self, counts: impl Fn(&Name) -> bool) -> (Vec<Wanted>, Allowances) {
+        let mut promised = HashMap::<_, u32>::new();
+        let classes = self.claims.promises().filter_map(|claim| Some(self.groups.wait(claim.group())?.class));
+        classes.for_each(|class| *promised.entry(class).or_default() += 1);
+        let (mut allowances, mut positions) = (Allowances::default(), HashMap::new());
+        let wanted = self.queue.heads().filter_map(|(_, id)| {
+            let class = self.queue.class(id);
+            let ClassKey { demand, namespace, tier, preemptible, alone, .. } = &class.key;
+            // Those for whom others are being evicted have their room.
+            let count = class.members().len() as u32 - promised.get(&id).unwrap_or(&0);
+            if count == 0 || tier.spare || !counts(namespace) {
+                return None;
+            }
+            let allowance =
+                *positions.entry(namespace).or_insert_with(|| allowances.add(self.policy.quota_left(namespace)));
+            let is_shut_out =
+                self.queue.sleep(id).block == Block::Allowance && !preemptible && self.policy.shares.any_guarantee();
+            let moved = alone.and_then(|group| self.moved_demand(group));
+            Some(Wanted { demand: demand.clone(), count, allowance, moved, only_new_nodes: is_shut_out })
+        });
+        (wanted.collect(), allowances)
     }
 
-    /// Equal demands are merged. Groups that wait on a quota are left out.
+    /// All of a broken group that is bound to one place, if it will give that up for another.
+    fn moved_demand(&self, id: GroupId) -> Option<Arc<Demand>> {
+        let entry = self.groups.get(id).filter(|entry| entry.group.holds_room() && !entry.in_use())?;
+        let layout = &entry.group.spec.layout;
+        let is_bound = layout.within.is_some() || layout.strategy == Strategy::StrictPack;
+        (is_bound && entry.group.state.is_waiting()).then(|| Arc::new(self.whole_demand(&entry.group)))
+    }
+
+    /// Equal demands are merged. Groups beyond their quota are left out.
     pub fn demands(&self) -> Vec<DemandView> {
         self.demands_in(|_| true)
     }
 
     /// The same, of the namespaces that `counts` accepts.
     pub fn demands_in(&self, counts: impl Fn(&Name) -> bool) -> Vec<DemandView> {
-        let (mut views, mut positions) = (Vec::<DemandView>::new(), HashMap::new());
-        for (demand, count) in self.wanted(counts) {
-            let position = *positions.entry((&demand.runs, &demand.layout)).or_insert_with(|| {
-                views.push(demand.view(0));
-                views.len() - 1
-            });
-            views[position].group_count += count;
-        }
-        views
+        let (wanted, mut allowances) = self.wanted(counts);
+        merged(wanted.iter().map(|wanted| {
+            let count = allowances.allow(wanted);
+            allowances.charge(wanted, count);
+            (&*wanted.demand, count)
+        }))
     }
 
     /// A copy of what capacity planning needs, to be asked on another thread.
@@ -78,13 +101,27 @@ impl Scheduler {
         let mut held = NodeSet::default();
         self.claims.holds().chain(self.claims.promises()).for_each(|claim| held.insert_all(&claim.nodes()));
         for slot in held.intersection(world.now.open()).iter() {
-            world.now.set(slot, self.ledger.standing(slot).offer.clone());
+            world.now.set(slot, self.unpromised_room(slot));
         }
         let idle = world.fleet.after(None).iter().filter(|slot| !held.contains(**slot));
         let idle =
             idle.filter_map(|slot| Some((self.now.since(self.ledger.standing(*slot).idle_since?), *slot))).collect();
         let constraints = Demand::whole(&self.constraints, &crate::Layout::default(), &world.order);
-        let demands = self.wanted(|_| true).map(|(demand, count)| (demand.clone(), count)).collect();
-        Forecast { world, demands, constraints, pending: self.pending_nodes().to_vec(), idle }
+        let (wanted, allowances) = self.wanted(|_| true);
+        Forecast { world, wanted, allowances, constraints, pending: self.pending_nodes().to_vec(), idle }
+    }
+
+    /// What a node will offer once the evictions are over. Held room counts, as its groups are among the demand.
+    fn unpromised_room(&self, slot: Slot) -> Option<Room> {
+        let mut room = self.ledger.standing(slot).offer.clone()?;
+        for (id, holdings) in self.ledger.account(slot).tenants() {
+            let Some(notice) = &self.groups.group(id).notice else { continue };
+            let leaving = holdings.iter().filter(|holding| holding.index >= notice.keep);
+            leaving.for_each(|holding| room.give_back(&holding.shape.resources, holding.gpus));
+        }
+        for part in self.claims.on(slot).iter().filter(|part| part.claim.promised) {
+            part.portion().withhold(&mut room, &Room::default());
+        }
+        Some(room)
     }
 }

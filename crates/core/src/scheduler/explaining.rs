@@ -268,7 +268,7 @@ impl Scheduler {
                 count: 1,
             });
         }
-        extras.entry(Unavailable::Pending).or_default().extend(self.pending_nodes().iter().map(Extra::from));
+        extras.entry(Unavailable::Pending).or_default().extend(Extra::pending(self.pending_nodes()));
         extras.retain(|_, extras| !extras.is_empty());
         let mut helping = |why: Vec<Unavailable>| {
             let extras = why.iter().flat_map(|why| &extras[why]).cloned().collect_vec();

@@ -1,6 +1,6 @@
 //! The commands and reads on groups.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::Scheduler;
 use crate::{
@@ -58,6 +58,7 @@ impl Scheduler {
             created_at: self.now,
             started_at: None,
             placed_at: None,
+            ran_for: Duration::ZERO,
             decision: None,
             notice: None,
             guest_of: Box::default(),

@@ -83,7 +83,12 @@ impl Scheduler {
     }
 
     /// The one way to change a group. The ledger must already agree with its seats.
-    pub(super) fn store(&mut self, group: Group) -> Arc<Group> {
+    pub(super) fn store(&mut self, mut group: Group) -> Arc<Group> {
+        if let Some(before) = self.groups.get(group.id).map(|entry| &entry.group) {
+            let stops = before.state == GroupState::Created && group.state != GroupState::Created;
+            let since = before.placed_at.filter(|_| stops).unwrap_or(self.now);
+            group.ran_for = before.ran_for + self.now.since(since);
+        }
         let group = Arc::new(group);
         self.save(Record::Group(group.clone()));
         self.index(group.clone());

@@ -156,3 +156,70 @@ fn nothing_is_kept_for_a_group_that_can_never_fit() {
     rig.step(|s| s.announce_pending(more.to_vec()));
     assert_eq!(removable(&rig, &[]), "c");
 }
+
+fn limit(rig: &mut Rig, name: &str, quota: &str, guarantee: &str) {
+    let [quota, guarantee] = [quota, guarantee].map(|text| Quota::parse(text.split_once('=')).unwrap());
+    rig.step(|s| s.set_namespace(Namespace { quota, guarantee, ..Namespace::new(name.into()) })).unwrap();
+}
+
+#[test]
+fn unequal_groups_share_their_quota_and_a_hopeless_one_takes_none() {
+    let mut rig = Rig::new("");
+    limit(&mut rig, "default", "GPU=16", "");
+    rig.add("hopeless", "GPU=16");
+    (1..6).for_each(|cpus| _ = rig.add("", &format!("GPU=8 CPU={cpus}")));
+    assert_eq!(plan(&rig, &[batch("big", "GPU=8 CPU=64", 100)]), "2 big, 1 unmet");
+    rig.remove("hopeless");
+    assert_eq!(rig.scheduler.demands().len(), 2);
+}
+
+#[test]
+fn nothing_is_bought_for_a_group_whose_victims_are_leaving() {
+    let mut rig = Rig::new("a GPU=8");
+    rig.create(GroupSpec { preemptible: true, ..group("low", "GPU=6") });
+    rig.lease("a", Some("low"), "GPU=6").unwrap();
+    rig.create(GroupSpec { priority: 1, ..group("high", "GPU=5") });
+    let types = [batch("one", "GPU=1", 100), batch("big", "GPU=8", 100)];
+    assert_eq!((rig.states("low high"), plan(&rig, &types)), ("created pending".into(), String::new()));
+    rig.add("next", "GPU=1 x4");
+    assert_eq!(plan(&rig, &types), "1 one");
+}
+
+#[test]
+fn room_that_is_guaranteed_to_others_does_not_count() {
+    let mut rig = Rig::new("a GPU=8");
+    limit(&mut rig, "other", "", "GPU=8");
+    rig.add("g", "GPU=8");
+    let types = [batch("big", "GPU=8", 100)];
+    assert_eq!(plan(&rig, &types), "1 big");
+    rig.report(node("b", "GPU=8"));
+    assert_eq!((rig.states("g"), plan(&rig, &types)), ("created".into(), String::new()));
+}
+
+#[test]
+fn a_broken_gang_is_planned_where_it_will_move() {
+    let mut rig = Rig::new("a1 GPU=8 zone:a; a2 GPU=8 zone:a");
+    rig.create(within("zone", "gang", "GPU=8 x2"));
+    rig.fail("a2");
+    let (near, far) = (batch("near", "GPU=8 zone:a", 9), batch("far", "GPU=8 zone:b", 9));
+    assert_eq!(plan(&rig, &[far.clone(), near.clone()]), "1 near");
+    assert_eq!(plan(&rig, &[far]), "2 far");
+
+    ["b1", "b2", "c1"].iter().for_each(|name| rig.report(node(name, &format!("GPU=8 zone:{}", &name[..1]))));
+    let removable = |rig: &Rig| rig.scheduler.forecast().removable(secs(0), &[]).join(" ");
+    assert_eq!((plan(&rig, std::slice::from_ref(&near)), removable(&rig)), (String::new(), "c1".into()));
+    // While it is in use, it stays.
+    rig.lease("a1", Some("gang"), "GPU=8").unwrap();
+    assert_eq!((plan(&rig, &[near]), removable(&rig)), ("1 near".into(), "b1 b2 c1".into()));
+}
+
+#[test]
+fn an_explanation_knows_that_pending_nodes_come_in_domains() {
+    let mut rig = Rig::new("a CPU=1");
+    rig.step(|s| s.announce_pending(vec![slices(8)]));
+    let mut awaits = |name, bundles| {
+        rig.create(within("slice", name, bundles));
+        rig.explain(name).to_string().contains("host")
+    };
+    assert_eq!([awaits("fits", "TPU=4 x4"), awaits("wide", "TPU=4 x5")], [true, false]);
+}

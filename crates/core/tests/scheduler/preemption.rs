@@ -111,3 +111,20 @@ fn notice_is_withdrawn_when_the_waiting_group_finds_other_room() {
     rig.until(100);
     assert_eq!((rig.states("spot urgent").as_str(), &rig.get("spot").notice), ("created created", &None));
 }
+
+#[test]
+fn running_time_adds_up_over_evictions_and_repairs() {
+    let mut rig = Rig::new("a GPU=1");
+    rig.create(GroupSpec { preemptible: true, ..group("g", "GPU=1") });
+    rig.until(100);
+    rig.create(GroupSpec { priority: 1, ..group("urgent", "GPU=1") });
+    rig.until(200);
+    rig.remove("urgent");
+    rig.until(241);
+    rig.fail("a");
+    rig.until(300);
+    rig.report(node("b", "GPU=1"));
+    rig.until(312);
+    rig.remove("g");
+    assert_eq!(rig.get("g").ran_for, secs(153));
+}

@@ -23,6 +23,7 @@ pub fn encode(group: &Group) -> pb::Group {
         created_at,
         started_at,
         placed_at,
+        ran_for,
         decision,
         notice,
         guest_of,
@@ -46,6 +47,7 @@ pub fn encode(group: &Group) -> pb::Group {
         created_at: created_at.0,
         started_at: started_at.map(|time| time.0),
         placed_at: placed_at.map(|time| time.0),
+        ran_for: (Time::default() + *ran_for).0,
         decision: decision.as_deref().map(parts::decision),
         notice: notice.as_deref().map(|notice| pb::Notice {
             deadline: notice.deadline.0,
@@ -131,6 +133,7 @@ impl Decoder {
             created_at: Time(stored.created_at),
             started_at: stored.started_at.map(Time),
             placed_at: stored.placed_at.map(Time),
+            ran_for: Time(stored.ran_for).since(Time::default()),
             decision: stored.decision.map(|decision| self.decision(decision)).transpose()?,
             notice,
             guest_of: stored.guest_of.into_iter().map(GroupId).collect(),

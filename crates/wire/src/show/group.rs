@@ -38,6 +38,7 @@ pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Gr
         spec: Some(v1::GroupSpec { priority: group.priority, ..group_spec(&group.spec) }),
         created_at: Some(time(group.created_at)),
         placed_at: group.placed_at.map(time),
+        ran_for: (!group.ran_for.is_zero()).then(|| group.ran_for.into()),
         eviction: group.notice.as_ref().map(|notice| v1::EvictionNotice {
             deadline: Some(time(notice.deadline)),
             for_group: Some(group_name(&notice.for_group)),

@@ -77,6 +77,7 @@ impl Veil for Arc<Group> {
             created_at: _,
             started_at: _,
             placed_at: _,
+            ran_for: _,
             decision: _,
             notice,
             guest_of: _,
