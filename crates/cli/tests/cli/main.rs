@@ -9,6 +9,7 @@ mod live;
 mod local_users;
 mod names;
 mod offline;
+mod ray;
 mod serve;
 #[path = "../support/mod.rs"]
 mod support;

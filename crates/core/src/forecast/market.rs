@@ -134,7 +134,7 @@ impl<'a> Market<'a> {
         // No real name begins with a space.
         let host = Arc::new(Host { name: format!(" {:07}", self.imagined).into(), address: Name::new() });
         self.imagined += 1;
-        self.spend(30 + labels.iter().len());
+        self.spend(30 + labels.all().len());
         let slot = self.world.put_node(Arc::new(Node {
             id: NodeId(0),
             labels: labels.with(NEW_NODE, Name::new()).on_node(host.name.clone()),

@@ -13,6 +13,7 @@ pub mod limits;
 mod namespace;
 mod naming;
 mod node;
+pub(crate) mod ray;
 mod resources;
 mod selector;
 mod settings;

@@ -4,14 +4,19 @@ use std::{fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use crate::{Invalid, Name, checked_name, checked_text, excerpt, limits};
+use super::ray::{self, ACCELERATOR_LABEL, ADDRESS_LABEL};
+use crate::{Invalid, Name, Resources, checked_name, checked_text, excerpt, limits};
 
 /// The label that every node has, with its name.
 pub const NODE_LABEL: Name = arcstr::literal!("stook/node");
 
-/// Sorted by key.
+/// Sorted by key. A node's include some that follow from its report, which selectors match and lists leave out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Labels(Box<[(Name, Name)]>);
+pub struct Labels {
+    entries: Box<[(Name, Name)]>,
+    implies_address: bool,
+    implies_accelerator: bool,
+}
 
 /// A rule for each of some labels, sorted by label. The empty selector matches every node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,15 +52,24 @@ fn parse_by_label<T>(
 
 impl Labels {
     pub fn parse(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self, Invalid> {
-        parse_by_label(pairs, limits::LABELS_PER_NODE, checked_text).map(Self)
+        parse_by_label(pairs, limits::LABELS_PER_NODE, checked_text).map(|entries| Self { entries, ..Self::default() })
     }
 
     pub fn get(&self, key: &str) -> Option<&Name> {
-        self.0.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|position| &self.0[position].1)
+        let position = self.entries.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok()?;
+        Some(&self.entries[position].1)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, &Name)> {
-        self.0.iter().map(|(key, value)| (key, value))
+    /// With the implied ones.
+    pub fn all(&self) -> impl ExactSizeIterator<Item = (&Name, &Name)> {
+        self.entries.iter().map(|(key, value)| (key, value))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        let is_implied = |key: &Name| {
+            self.implies_address && *key == ADDRESS_LABEL || self.implies_accelerator && *key == ACCELERATOR_LABEL
+        };
+        self.all().filter(move |(key, _)| !is_implied(key))
     }
 
     /// All but `NODE_LABEL`.
@@ -69,9 +83,21 @@ impl Labels {
         self.with(NODE_LABEL, name)
     }
 
+    /// These labels on a node with this address, which may be empty, and these resources.
+    #[must_use]
+    pub fn with_implied(mut self, address: &Name, resources: &Resources) -> Self {
+        if let Some(address) = ray::address(address, resources).filter(|_| self.get(&ADDRESS_LABEL).is_none()) {
+            self = Self { implies_address: true, ..self.with(ADDRESS_LABEL, address) };
+        }
+        match ray::accelerator(&self, resources).filter(|_| self.get(&ACCELERATOR_LABEL).is_none()) {
+            Some(accelerator) => Self { implies_accelerator: true, ..self.with(ACCELERATOR_LABEL, accelerator) },
+            None => self,
+        }
+    }
+
     #[must_use]
     pub(crate) fn with(self, key: Name, value: Name) -> Self {
-        let mut labels = self.0.into_vec();
+        let mut labels = self.entries.into_vec();
         match labels.binary_search_by(|(other, _)| other.cmp(&key)) {
             Ok(position) => labels[position].1 = value,
             Err(position) => {
@@ -79,13 +105,14 @@ impl Labels {
                 labels.insert(position, (key, value));
             }
         }
-        Self(labels.into())
+        Self { entries: labels.into(), ..self }
     }
 
     /// These labels on a node that does not exist yet. No selector can name it, as no value is a space.
     #[must_use]
     pub(crate) fn on_new_node(&self) -> Self {
-        self.clone().on_node(arcstr::literal!(" "))
+        let labels = self.clone().on_node(arcstr::literal!(" "));
+        if self.implies_address { labels.with(ADDRESS_LABEL, arcstr::literal!(" ")) } else { labels }
     }
 }
 
@@ -139,7 +166,13 @@ impl Rule {
     }
 
     pub fn matches(&self, value: Option<&Name>) -> bool {
-        value.is_some_and(|value| self.values.binary_search(value).is_ok()) != self.negated
+        value.is_some_and(|value| self.names(value)) != self.negated
+    }
+
+    /// A GPU's full name, as its driver gives it, also answers to its short one.
+    pub(crate) fn names(&self, value: &str) -> bool {
+        let has = |value: &str| self.values.binary_search_by(|other| other.as_str().cmp(value)).is_ok();
+        has(value) || ray::GPU_MAKERS.iter().any(|maker| value.starts_with(maker)) && has(ray::short_name(value))
     }
 
     /// For a person: a long list is cut short.

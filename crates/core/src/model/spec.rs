@@ -178,8 +178,8 @@ impl GroupSpec {
         let refuse = |field: &str, problem: String| Err(Invalid::new(problem).under(field));
         let Layout { strategy, across, prefer_within, .. } = &self.layout;
         check_group_name(&self.name).map_err(|invalid| invalid.under("name"))?;
-        if self.labels.iter().len() > limits::LABELS_PER_GROUP {
-            let (labels, limit) = (self.labels.iter().len(), limits::LABELS_PER_GROUP);
+        if self.labels.all().len() > limits::LABELS_PER_GROUP {
+            let (labels, limit) = (self.labels.all().len(), limits::LABELS_PER_GROUP);
             return refuse("labels", format!("{labels} labels pass the limit of {limit} on a group"));
         }
         if self.bundles.is_empty() {

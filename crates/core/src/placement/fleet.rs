@@ -76,7 +76,7 @@ impl Fleet {
             stock.holders.insert(slot);
             *stock.sizes.entry(amount).or_default() += 1;
         }
-        for (key, value) in node.labels.iter() {
+        for (key, value) in node.labels.all() {
             *self.label_counts.entry(key.clone()).or_default() += 1;
             if let Some(index) = self.labels.get_mut(key) {
                 Arc::make_mut(index).insert(slot, value);
@@ -111,7 +111,7 @@ impl Fleet {
                 self.stocks.remove(resource);
             }
         }
-        for (key, value) in node.labels.iter() {
+        for (key, value) in node.labels.all() {
             if let Some(index) = self.labels.get_mut(key) {
                 Arc::make_mut(index).remove(slot, value);
             }

@@ -1,6 +1,6 @@
 //! The nodes under each value of one label. Selectors and topology rules are both answered from it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Bound};
 
 use itertools::Itertools;
 
@@ -67,6 +67,11 @@ impl LabelIndex {
     pub fn narrow(&self, nodes: &mut NodeSet, rule: &Rule) {
         let mut named = NodeSet::default();
         rule.values.iter().filter_map(|value| self.with_value(value)).for_each(|nodes| named.insert_all(nodes));
+        for maker in crate::model::ray::GPU_MAKERS {
+            let from_maker = self.by_value.range::<str, _>((Bound::Included(maker), Bound::Unbounded));
+            let models = from_maker.take_while(|(model, _)| model.starts_with(maker));
+            models.filter(|(model, _)| rule.names(model)).for_each(|(_, domain)| named.insert_all(self.nodes(*domain)));
+        }
         if rule.negated {
             nodes.remove_all(&named);
         } else {

@@ -38,7 +38,7 @@ impl Scheduler {
         let busy: Devices = report.busy_gpus.iter().map(|position| numbers[*position as usize]).collect();
         // The known name, so that the node, its label and the indexes share one copy.
         let name = before.as_ref().map_or(report.name, |node| node.name().clone());
-        let labels = report.labels.on_node(name.clone());
+        let labels = report.labels.on_node(name.clone()).with_implied(&report.address, &report.resources);
         let host = Host { name, address: report.address };
         let drain = before.as_ref().and_then(|node| node.drain);
         let evicted_by_drain = drain.and_then(|drain| drain.deadline).is_some_and(|deadline| deadline <= self.now);

@@ -82,11 +82,13 @@ impl Decoder {
         };
         let cause = Coded::from_code(stored.loss_cause)?;
         let host = self.host(&stored.name, &stored.address);
+        let resources = self.resources(stored.resources);
+        let labels = Labels::parse(parts::pairs(&stored.labels))?.on_node(host.name.clone());
         Ok(Node {
             id: NodeId(id),
             node_type: self.name(&stored.node_type),
-            resources: self.resources(stored.resources),
-            labels: Labels::parse(parts::pairs(&stored.labels))?.on_node(host.name.clone()),
+            labels: labels.with_implied(&host.address, &resources),
+            resources,
             host,
             gpus: stored.gpus.into_iter().map(gpu).collect::<Result<_, Unreadable>>()?,
             drain: stored.drained.then_some(Drain { deadline: stored.drain_deadline.map(Time) }),

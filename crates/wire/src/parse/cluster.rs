@@ -41,7 +41,7 @@ pub fn node_type(wire: &v1::NodeType) -> Result<NodeBatch, Invalid> {
     let name = text_or(&wire.name, DEFAULT_NODE_TYPE).field("name")?;
     let report = NodeReport::new(name, Resources::parse(&wire.resources).field("resources")?);
     report.validate()?;
-    let labels = Labels::parse(&wire.labels).field("labels")?;
+    let labels = Labels::parse(&wire.labels).field("labels")?.with_implied(&Name::new(), &report.resources);
     let cost = (!wire.cost.is_empty()).then(|| Amount::parse(&wire.cost, &Resource::Custom("cost".into())));
     Ok(NodeBatch {
         node_type: report.name,

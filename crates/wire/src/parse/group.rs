@@ -24,7 +24,9 @@ pub fn shape(wire: &v1::Bundle) -> Result<Shape, Invalid> {
     Shape::new(
         Resources::parse(&wire.resources).field("resources")?,
         Selector::parse(&wire.selector).field("selector")?,
-    )
+    )?
+    .with_ray_resources_as_rules()
+    .field("resources")
 }
 
 pub fn group_ref(wire: &v1::GroupRef) -> Result<GroupRef, Invalid> {
