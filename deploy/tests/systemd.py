@@ -5,16 +5,20 @@ import re
 from .stage import DEPLOY, STOOK, Container, Stage, await_ready
 
 UNITS = DEPLOY / "systemd"
+# These are root and have no sandbox, which jobs would inherit.
+RUN_JOBS = ["stook-keeper.service", "stook-job-agent.service"]
 
 
 def verify(stage: Stage) -> None:
     for unit in UNITS.glob("*.service"):
+        (stage.folder / unit.name).write_text(unit.read_text().replace("/usr/local/bin/stook", str(STOOK)))
+    for unit in UNITS.glob("*.service"):
         copy = stage.folder / unit.name
-        copy.write_text(unit.read_text().replace("/usr/local/bin/stook", str(STOOK)))
         # It only warns of a key that it does not know.
         complaints = stage.run("sh", "-c", 'systemd-analyze verify "$0" 2>&1', copy)
         assert unit.name not in complaints, complaints
-        stage.run("systemd-analyze", "security", "--offline=true", "--threshold=30", copy)
+        if unit.name not in RUN_JOBS:
+            stage.run("systemd-analyze", "security", "--offline=true", "--threshold=30", copy)
 
 
 def command(unit: str) -> list[str]:

@@ -12,14 +12,26 @@ const AMD_LISTS: [&str; 2] = ["HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 /// The list of devices from before the first lease, so that a lease within a lease does not take the outer one's for it.
 const LIST_BEFORE_LEASES: &str = "STOOK_NODE_DEVICES";
 
+type AskDriver = fn() -> Option<Vec<(String, Option<u32>)>>;
+
 /// What to set for work under `lease`, which starts from this process. `None` means that the variable must not be set.
 ///
 /// For a lease with GPUs it asks the driver, and blocks for a few seconds at most.
 pub fn environment(lease: &Lease) -> Vec<(&'static str, Option<String>)> {
+    variables(lease, machine::ordinals)
+}
+
+/// The same for work that the node's agent starts, whose view of the driver is in the lease already.
+pub(crate) fn agents_environment(lease: &Lease) -> Vec<(&'static str, Option<String>)> {
+    variables(lease, || None)
+}
+
+fn variables(lease: &Lease, ask_driver: AskDriver) -> Vec<(&'static str, Option<String>)> {
     let read = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
     let inherited = read(LIST_BEFORE_LEASES).or_else(|| device_list(read)).unwrap_or_default();
     let has_uuids = lease.gpu_ids.iter().all(|id| id.parse::<u32>().is_err());
-    let devices = if has_uuids { detected_devices(lease) } else { counted_devices(lease, &inherited) }.join(",");
+    let devices =
+        if has_uuids { detected_devices(lease, ask_driver) } else { counted_devices(lease, &inherited) }.join(",");
 
     let bundle = lease.bundle.as_ref();
     let mut variables = vec![
@@ -39,8 +51,8 @@ pub fn environment(lease: &Lease) -> Vec<(&'static str, Option<String>)> {
 
 /// Numbers, since common programs reject UUIDs. This process may see other devices than the agent does, as in a
 /// container, so its own view of the driver goes first.
-fn detected_devices(lease: &Lease) -> Vec<String> {
-    let ordinals = match if lease.gpus.is_empty() { None } else { machine::ordinals() } {
+fn detected_devices(lease: &Lease, ask_driver: AskDriver) -> Vec<String> {
+    let ordinals = match if lease.gpus.is_empty() { None } else { ask_driver() } {
         Some(here) => lease.gpu_ids.iter().map(|id| here.iter().find(|(uuid, _)| uuid == id)?.1).collect(),
         None => Some(lease.gpu_ordinals.clone()).filter(|ordinals| !ordinals.is_empty()),
     };

@@ -3,10 +3,13 @@
 use std::{convert::Infallible, time::Duration};
 
 use stook_client::{
-    Client, Code, Error, ErrorReason, Result, duration,
+    Client, Code, Error, ErrorReason, Result, duration, unique_id,
     v1::{HeartbeatResponse, RefusedNode},
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::{Reports, outbox::Outbox, refusals::Refusals};
 
@@ -19,10 +22,21 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 /// It fails only when trying again cannot help: the server belongs to another cluster, refuses every node, or has
 /// never accepted the credentials.
 pub async fn report(client: Client, reports: Reports) -> Result<Infallible> {
+    report_as(client, reports, unique_id(), watch::Sender::default()).await
+}
+
+/// `cluster` gets the cluster's id, once a server has answered.
+pub(crate) async fn report_as(
+    client: Client,
+    reports: Reports,
+    incarnation: String,
+    cluster: watch::Sender<String>,
+) -> Result<Infallible> {
     let mut agent = Agent {
+        cluster,
         client,
         reports,
-        outbox: Outbox::new(),
+        outbox: Outbox::new(incarnation),
         refusals: Refusals::default(),
         interval: Duration::ZERO,
         in_outage: false,
@@ -48,6 +62,7 @@ pub async fn report(client: Client, reports: Reports) -> Result<Infallible> {
 }
 
 struct Agent {
+    cluster: watch::Sender<String>,
     client: Client,
     reports: Reports,
     outbox: Outbox,
@@ -104,6 +119,7 @@ impl Agent {
 
     fn hear(&mut self, mut response: HeartbeatResponse) -> Result<(), Stop> {
         if !response.cluster_id.is_empty() {
+            self.cluster.send_replace(response.cluster_id.clone());
             self.outbox.cluster_id = response.cluster_id;
         }
         if response.interval.is_some() {

@@ -1,7 +1,8 @@
 //! What stook runs on a node.
 //!
 //! A source of node reports, [`Machine`] or [`follow_file`], feeds [`report`], which keeps the server told. [`job`]
-//! runs a command under a lease, in the [`environment`] of that. Nothing here knows how groups are placed.
+//! runs a command under a lease, in the [`environment`] of that, and [`ranks`] runs jobs. Nothing here knows how
+//! groups are placed.
 
 mod environment;
 mod file;
@@ -9,6 +10,7 @@ mod heartbeat;
 pub mod job;
 mod machine;
 mod outbox;
+pub mod ranks;
 mod refusals;
 
 pub use environment::environment;

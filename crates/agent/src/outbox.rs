@@ -6,10 +6,7 @@ use std::{
 };
 
 use prost::Message;
-use stook_client::{
-    unique_id,
-    v1::{HeartbeatRequest, NodeReport},
-};
+use stook_client::v1::{HeartbeatRequest, NodeReport};
 
 /// A large cluster goes in several messages, so that the server answers others in between.
 const MESSAGE_NODES: usize = 10_000;
@@ -25,9 +22,9 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new() -> Self {
+    pub fn new(incarnation: String) -> Self {
         Self {
-            incarnation: unique_id(),
+            incarnation,
             sequence: 0,
             cluster_id: String::new(),
             nodes: BTreeMap::new(),
@@ -112,7 +109,7 @@ mod tests {
 
     #[test]
     fn only_changes_are_sent_until_a_new_stream_starts() {
-        let mut outbox = Outbox::new();
+        let mut outbox = Outbox::new("a".into());
         outbox.replace(&[node("a", "1"), node("b", "1"), node("c", "1")]);
         assert_eq!(outbox.first_message().nodes.len(), 3);
         assert!(!outbox.has_news());
@@ -128,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_large_cluster_takes_several_messages() {
-        let mut outbox = Outbox::new();
+        let mut outbox = Outbox::new("a".into());
         outbox.replace(&(0..MESSAGE_NODES + 7).map(|n| node(&n.to_string(), "1")).collect::<Vec<_>>());
         assert_eq!(outbox.first_message().nodes.len(), MESSAGE_NODES);
         assert_eq!(outbox.message().nodes.len(), 7);

@@ -16,13 +16,13 @@
 //! # }
 //! ```
 
+mod agents;
 mod autoscaler;
 mod call;
 mod cluster;
 mod codec;
 mod error;
 mod groups;
-mod heartbeat;
 mod keep_alive;
 mod leases;
 mod merge;
@@ -32,9 +32,9 @@ mod watch;
 
 use std::sync::Arc;
 
+pub use agents::{AgentStream, HeartbeatStream, WorkStream};
 pub use error::{Error, Result};
 pub use groups::{GroupList, by_id, by_name};
-pub use heartbeat::HeartbeatStream;
 pub use keep_alive::KeepAlive;
 pub use leases::{HeldLease, LeaseState};
 pub use options::{DEFAULT_SERVER, Options};

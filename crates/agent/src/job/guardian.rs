@@ -13,16 +13,12 @@ use rustix::{
     io::Errno,
     process::{Pid, Signal, WaitOptions, kill_process, setsid, wait},
 };
+use stook_runner::tree::{self, GRACE_FOR_LEFTOVERS, KILL_AGAIN_AFTER};
 
 use super::{
     orders::{self, Order},
     os::{self, Caught},
 };
-
-/// How long processes that the command leaves behind have between SIGTERM and SIGKILL.
-const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(3);
-/// A process may fork between being listed and being killed.
-pub(super) const KILL_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 enum Event {
     Order(Order),
@@ -36,7 +32,7 @@ pub fn guard(program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
     let input = orders::receive_input()?;
     // Caught and never read: the holder decides what the command gets.
     let signals = Caught::install()?;
-    os::adopt_orphans()?;
+    tree::adopt_orphans()?;
 
     let mut command = Command::new(program);
     signals.restore_in(command.args(arguments).stdin(input));
@@ -72,12 +68,12 @@ pub fn guard(program: &OsString, arguments: &[OsString]) -> io::Result<u8> {
                 let command_ended = matches!(event, Event::CommandLeftProcesses);
                 command_runs &= !command_ended;
                 if !std::mem::replace(&mut stopping, true) {
-                    os::signal_descendants(Signal::TERM);
+                    tree::signal_descendants(Signal::TERM);
                     kill_at = kill_at.or(command_ended.then(|| Instant::now() + GRACE_FOR_LEFTOVERS));
                 }
             }
             Ok(Event::Order(Order::Kill)) | Err(RecvTimeoutError::Timeout) => {
-                os::signal_descendants(Signal::KILL);
+                tree::signal_descendants(Signal::KILL);
                 kill_at = Some(Instant::now() + KILL_AGAIN_AFTER);
             }
             Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("lost track of the command")),

@@ -16,6 +16,7 @@ pub use guardian::guard;
 pub use os::die_with_this_thread;
 use rustix::process::Signal;
 use stook_client::{Client, ErrorReason, HeldLease, LeaseState, v1::AcquireLeaseRequest};
+use stook_runner::tree;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::{
@@ -113,7 +114,7 @@ async fn supervise(held: &HeldLease, signals: &mut Caught, mut guardian: Command
     }
     let mut orders = Orders::to(&mut guardian)?;
     signals.restore_in(&mut guardian);
-    os::adopt_orphans()?;
+    tree::adopt_orphans()?;
     let mut guardian = tokio::process::Command::from(guardian).spawn()?;
 
     let (mut stopping, mut kill_at) = (false, None);
@@ -143,8 +144,8 @@ async fn supervise(held: &HeldLease, signals: &mut Caught, mut guardian: Command
 
     let Some(signal) = status.signal() else { return Ok(status.code().unwrap_or(1) as u8) };
     // The guardian was killed, and what it watched over is now this process's.
-    while os::signal_descendants(Signal::KILL) > 0 {
-        sleep(guardian::KILL_AGAIN_AFTER).await;
+    while tree::signal_descendants(Signal::KILL) > 0 {
+        sleep(tree::KILL_AGAIN_AFTER).await;
     }
     Ok(os::status_of_signal(signal))
 }

@@ -1,13 +1,12 @@
-//! Signals and process trees. Only Linux can hold on to processes whose parents have died.
+//! The signals that a command gets.
 
 #![allow(unsafe_code)]
 
-use std::{collections::HashMap, io, os::unix::process::CommandExt, process::Command, thread};
+use std::{io, os::unix::process::CommandExt, process::Command, thread};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Signal};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
-use sysinfo::{ProcessRefreshKind, ProcessStatus, RefreshKind, System};
 use tokio::sync::mpsc;
 
 const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
@@ -78,13 +77,6 @@ pub(super) fn status_of_signal(signal: i32) -> u8 {
     128 + signal as u8
 }
 
-/// Makes descendants whose parents die into children of this process, so that a daemon cannot slip away.
-pub(super) fn adopt_orphans() -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    process::set_child_subreaper(Some(process::getpid()))?;
-    Ok(())
-}
-
 /// On Linux, has `command` killed when the thread that spawns it ends, however it ends.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub fn die_with_this_thread(command: &mut Command) {
@@ -93,26 +85,4 @@ pub fn die_with_this_thread(command: &mut Command) {
     unsafe {
         command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?));
     }
-}
-
-/// Signals every live descendant of this process, parents first, and returns how many it reached.
-pub(super) fn signal_descendants(signal: Signal) -> usize {
-    let wanted = RefreshKind::nothing().with_processes(ProcessRefreshKind::nothing().without_tasks());
-    let Ok(system) = System::new_with_specifics(wanted) else { return 0 };
-    let mut children = HashMap::<_, Vec<_>>::new();
-    for child in system.processes().values() {
-        children.entry(child.parent()).or_default().push(child);
-    }
-
-    let (mut parents, mut reached) = (vec![sysinfo::Pid::from_u32(std::process::id())], 0);
-    while let Some(parent) = parents.pop() {
-        for child in children.remove(&Some(parent)).unwrap_or_default() {
-            parents.push(child.pid());
-            // A process whose first thread has ended shows as a zombie while its other threads run.
-            let sent = Pid::from_raw(child.pid().as_u32() as i32)
-                .is_some_and(|pid| process::kill_process(pid, signal).is_ok());
-            reached += usize::from(sent && child.status() != ProcessStatus::Zombie);
-        }
-    }
-    reached
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs, io,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use super::Compute;
@@ -35,48 +35,8 @@ pub(super) fn limit(mut compute: Compute, root: &Path) -> Result<Compute, String
 
 /// The folders of this process's cgroups, and of the ancestors that are mounted.
 fn folders(root: &Path) -> Result<Vec<PathBuf>, String> {
-    let text = |file| read(&root.join(file), |text| Some(text.to_owned())).map(Option::unwrap_or_default);
-    let (memberships, mounts) = (text("proc/self/cgroup")?, text("proc/self/mountinfo")?);
-    let mut folders = Vec::new();
-    for mount in mounts.lines().filter_map(Mount::parse) {
-        for (controllers, cgroup) in memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')) {
-            let below = Path::new(cgroup).strip_prefix(&mount.cgroup).ok().filter(|_| mount.serves(controllers));
-            // `..` marks a cgroup outside this cgroup namespace, whose limits cannot be seen.
-            let below = below.filter(|below| below.components().all(|part| part != Component::ParentDir));
-            let top = root.join(mount.point.trim_start_matches('/'));
-            folders.extend(below.into_iter().flat_map(Path::ancestors).map(|ancestor| top.join(ancestor)));
-        }
-    }
-    Ok(folders)
-}
-
-struct Mount<'a> {
-    /// The cgroup that appears at `point`. In a container it is often the container's own.
-    cgroup: String,
-    point: String,
-    /// Those of version 1 name their controllers among their options.
-    v1_options: Option<&'a str>,
-}
-
-impl<'a> Mount<'a> {
-    /// Reads a line of `mountinfo`, as `proc_pid_mountinfo(5)` describes it.
-    fn parse(line: &'a str) -> Option<Self> {
-        let (place, source) = line.split_once(" - ")?;
-        let unescape = |path: &str| path.replace(r"\040", " ").replace(r"\134", r"\");
-        let (mut place, mut source) = (place.split(' ').skip(3).map(unescape), source.split(' '));
-        let v1_options = match source.next()? {
-            "cgroup2" => None,
-            "cgroup" => Some(source.nth(1)?),
-            _ => return None,
-        };
-        Some(Self { cgroup: place.next()?, point: place.next()?, v1_options })
-    }
-
-    fn serves(&self, controllers: &str) -> bool {
-        self.v1_options.map_or(controllers.is_empty(), |options| {
-            controllers.split(',').any(|controller| options.split(',').any(|option| option == controller))
-        })
-    }
+    let own = stook_runner::cgroups::memberships(root)?;
+    Ok(own.iter().flat_map(|own| own.below.ancestors().map(|ancestor| own.top.join(ancestor))).collect())
 }
 
 /// A missing file is no limit. One that cannot be read or understood is a failure.

@@ -11,9 +11,11 @@ mod exec;
 mod export;
 mod group;
 mod import;
+mod keeper;
 mod lease;
 mod namespace;
 mod node;
+mod own_agent;
 mod plan;
 mod serve;
 mod simulate;
@@ -67,6 +69,8 @@ enum Command {
     Serve(serve::Args),
     /// Report this machine, or the nodes in a file, to the server
     Agent(agent::Args),
+    /// Hold the processes of a node's jobs, so that they outlive its agent
+    Keeper(keeper::Args),
     /// Show the cluster at a glance
     Status(status::Args),
     /// Create, inspect and remove placement groups
@@ -108,7 +112,7 @@ enum Command {
 }
 
 /// These reach no server that the caller chooses, so their help leaves the connection's flags out.
-const UNCONNECTED: [&str; 5] = ["serve", "simulate", "bench", "import", "completions"];
+const UNCONNECTED: [&str; 6] = ["serve", "keeper", "simulate", "bench", "import", "completions"];
 
 impl Cli {
     fn tree() -> clap::Command {
@@ -131,7 +135,10 @@ impl Cli {
             && let Ok(Some(path)) = flags.try_get_one::<PathBuf>(files::SETTINGS_FLAG)
             && let Some(command) = Self::tree().find_subcommand(name)
         {
-            let with_settings = files::apply_settings(path, command.clone())?;
+            // The connection's flags are global, and so not yet the command's own.
+            let connection = Connection::augment_args(clap::Command::default());
+            let missing = connection.get_arguments().filter(|_| !UNCONNECTED.contains(&name)).cloned();
+            let with_settings = files::apply_settings(path, command.clone().args(missing))?;
             matches = Self::tree().mut_subcommand(name, |_| with_settings).get_matches();
         }
         Ok(Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
@@ -142,6 +149,7 @@ impl Cli {
         match self.command {
             Command::Serve(args) => serve::run(args, global),
             Command::Agent(args) => agent::run(args, global),
+            Command::Keeper(args) => keeper::run(args),
             Command::Status(args) => status::run(args, global),
             Command::Group(command) => group::run(command, global),
             Command::Plan(args) => plan::run(args, global),

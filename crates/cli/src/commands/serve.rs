@@ -14,7 +14,11 @@ use stook_server::{Config, Security, Server, TlsFiles, access::setup};
 use stook_store::Location;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Global, backup::EtcdFlags};
+use super::{
+    Global,
+    backup::EtcdFlags,
+    own_agent::{OwnAgent, Prepared},
+};
 use crate::{
     exit::{self, Outcome},
     flags::{self, duration},
@@ -29,6 +33,7 @@ A flag wins over its STOOK_* variable, and that over the --config file.
 
 Examples:
   stook serve
+  stook serve --agent
   stook serve --listen 0.0.0.0:7460 --access-dir /etc/stook --data-dir /var/lib/stook
   stook serve --store etcd://10.0.0.1:2379,10.0.0.2:2379 --advertise sched-1:7460 --config stook.yaml")]
 pub struct Args {
@@ -51,6 +56,8 @@ pub struct Args {
     scheduling: Scheduling,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    own_agent: OwnAgent,
     #[command(flatten)]
     logging: Logging,
 }
@@ -269,8 +276,9 @@ impl Access {
     }
 }
 
-pub fn run(args: Args, _global: &Global) -> Outcome {
+pub fn run(args: Args, global: &Global) -> Outcome {
     args.logging.start();
+    let (own_agent, access_dir) = (args.own_agent.clone(), args.access.access_dir.clone());
     let mut config = args.into_config()?;
     // Each agent holds a connection, and the usual soft limit is 1,024 files. No caller may take them all.
     if let Ok(files) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -278,12 +286,15 @@ pub fn run(args: Args, _global: &Global) -> Outcome {
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(crate::memory::keep_returning());
-    let outcome = runtime.block_on(serve(config));
+    let outcome = runtime.block_on(async {
+        let agent = own_agent.prepare(&config, access_dir.as_deref(), &global.connection).await?;
+        serve(config, agent).await
+    });
     runtime.shutdown_background();
     outcome.map(|()| exit::DONE)
 }
 
-async fn serve(config: Config) -> anyhow::Result<()> {
+async fn serve(config: Config, agent: Option<Prepared>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = pin!(async {
         tokio::select! {
@@ -296,11 +307,12 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         server = Server::start(config) => server?,
         () = &mut stop => return Ok(()),
     };
-    tokio::select! {
-        () = stop => {}
-        () = server.failed() => {}
-    }
-    server.stop().await
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        () = server.failed() => Ok(()),
+        Some(error) = async { Some(agent?.serve(server.address()).await) } => Err(error),
+    };
+    server.stop().await.and(outcome)
 }
 
 #[cfg(test)]

@@ -4,6 +4,8 @@ mod cluster_file;
 mod exec;
 #[cfg(target_os = "linux")]
 mod gpus;
+#[cfg(target_os = "linux")]
+mod keeper;
 mod leases;
 mod machine;
 #[cfg(target_os = "linux")]

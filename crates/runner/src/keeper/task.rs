@@ -1,0 +1,193 @@
+//! One task, from its start until its last process has gone.
+
+use std::{
+    collections::HashSet,
+    os::unix::process::ExitStatusExt,
+    time::{Duration, Instant},
+};
+
+use rustix::process::Signal;
+
+use super::{
+    members::{Census, Members, catches},
+    output::Output,
+    spawn::{Mishap, Reaped},
+};
+use crate::{
+    messages::{End, Ending, Task, TaskState, Usage},
+    tree::{GRACE_FOR_LEFTOVERS, send},
+};
+
+pub(super) struct Running {
+    pub id: String,
+    /// Of its first process, and so of its session. 0 for a task of another keeper.
+    pub pid: u32,
+    pub members: Members,
+    pub output: Option<Output>,
+    /// How its first process ended.
+    pub end: Option<End>,
+    /// Once it is told to stop, or has left processes behind.
+    pub kill_at: Option<Instant>,
+    /// Those who have had SIGTERM, and whether more may be owed it.
+    terminated: HashSet<u32>,
+    pub owes_sigterm: bool,
+    port: u32,
+    program: String,
+    folder: String,
+    memory_limit: u64,
+    warned: bool,
+    /// Its end will be the node's doing.
+    abandoned: bool,
+    cpu_micros: u64,
+    peak_memory: u64,
+    measured_at: Instant,
+}
+
+impl Running {
+    pub fn new(task: Task, pid: u32, members: Members, output: Option<Output>) -> Self {
+        Self {
+            id: task.id,
+            pid,
+            members,
+            output,
+            end: None,
+            kill_at: None,
+            terminated: HashSet::new(),
+            owes_sigterm: true,
+            port: task.port,
+            program: task.command.into_iter().next().unwrap_or_default(),
+            folder: task.folder,
+            memory_limit: task.memory_bytes,
+            warned: false,
+            abandoned: false,
+            cpu_micros: 0,
+            peak_memory: 0,
+            measured_at: Instant::now(),
+        }
+    }
+
+    pub fn stop(&mut self, grace: Duration) {
+        let kill_at = Instant::now() + grace;
+        self.kill_at = Some(self.kill_at.map_or(kill_at, |earlier| earlier.min(kill_at)));
+    }
+
+    pub fn abandon(&mut self, grace: Duration) {
+        self.abandoned |= self.kill_at.is_none();
+        self.stop(grace);
+    }
+
+    /// A wrapper, such as a shell or torchrun, would die of a signal that is meant for the program within.
+    pub fn warn(&mut self, signal: Signal, census: &Census) {
+        if self.end.is_some() || std::mem::replace(&mut self.warned, true) {
+            return;
+        }
+        let mut listeners = self.processes(Vec::new(), census);
+        listeners.retain(|pid| catches(*pid, signal.as_raw()));
+        for pid in if listeners.is_empty() { vec![self.pid] } else { listeners } {
+            send(pid, signal);
+        }
+    }
+
+    pub fn first_process_ended(&mut self, reaped: &Reaped, mishap: Option<Mishap>) {
+        let end = match (mishap, reaped.status.signal()) {
+            _ if self.abandoned => End::new(Ending::Lost, 0, "the node's keeper was stopped".into()),
+            (Some(mishap), _) => mishap.explain(&self.program, &self.folder),
+            (None, Some(signal)) => End::new(Ending::Signaled, 128 + signal as u32, String::new()),
+            (None, None) => End::new(Ending::Exited, reaped.status.code().unwrap_or(1) as u32, String::new()),
+        };
+        self.end = Some(End { stopped: self.kill_at.is_some() && !self.abandoned, ..end });
+        // It may have forked after the others were told.
+        self.owes_sigterm = true;
+        self.kill_at.get_or_insert_with(|| Instant::now() + GRACE_FOR_LEFTOVERS);
+        self.cpu_micros = self.cpu_micros.max(reaped.cpu_micros);
+        self.peak_memory = self.peak_memory.max(reaped.peak_memory);
+    }
+
+    pub fn is_gone(&self, strays: &[u32], census: &Census) -> bool {
+        self.end.is_some()
+            && match &self.members {
+                Members::Cgroup(cgroup) => !cgroup.is_populated(),
+                Members::Descendants => strays.is_empty(),
+                Members::Marked(mark) => census.marked(mark).is_empty(),
+            }
+    }
+
+    /// No process gets SIGTERM twice, since many take the second as an order to give up saving.
+    pub fn terminate(&mut self, strays: Vec<u32>, census: &Census) {
+        self.owes_sigterm = false;
+        for pid in self.processes(strays, census) {
+            if self.terminated.insert(pid) {
+                send(pid, Signal::TERM);
+            }
+        }
+    }
+
+    pub fn kill(&self, strays: Vec<u32>, census: &Census) {
+        if !matches!(&self.members, Members::Cgroup(cgroup) if cgroup.kill().is_ok()) {
+            for pid in self.processes(strays, census) {
+                send(pid, Signal::KILL);
+            }
+        }
+    }
+
+    fn processes(&self, mut strays: Vec<u32>, census: &Census) -> Vec<u32> {
+        let first = self.end.is_none().then_some(self.pid);
+        match &self.members {
+            // Where the first process joins its cgroup by itself, it may not have yet.
+            Members::Cgroup(cgroup) => {
+                first.into_iter().chain(cgroup.processes().into_iter().filter(|pid| Some(*pid) != first)).collect()
+            }
+            Members::Descendants => {
+                strays.extend(first);
+                census.tree().families(strays)
+            }
+            Members::Marked(mark) => census.marked(mark),
+        }
+    }
+
+    pub fn measure(&mut self, census: &Census) -> TaskState {
+        let sum = |figure: fn(&sysinfo::Process) -> u64| {
+            let tree = census.measured();
+            self.processes(Vec::new(), census).into_iter().filter_map(|pid| tree.get(pid)).map(figure).sum::<u64>()
+        };
+        let cgroup = if let Members::Cgroup(cgroup) = &self.members { Some(cgroup) } else { None };
+        let memory_bytes = cgroup.and_then(|cgroup| cgroup.memory()).unwrap_or_else(|| sum(sysinfo::Process::memory));
+        let cpu_micros = cgroup.and_then(|cgroup| cgroup.cpu_micros());
+        let cpu_micros =
+            cpu_micros.unwrap_or_else(|| 1000 * sum(sysinfo::Process::accumulated_cpu_time)).max(self.cpu_micros);
+
+        let cpus = (cpu_micros - self.cpu_micros) as f64 / self.measured_at.elapsed().as_micros().max(1) as f64;
+        (self.cpu_micros, self.measured_at) = (cpu_micros, Instant::now());
+        self.peak_memory = self.peak_memory.max(memory_bytes);
+        TaskState {
+            id: self.id.clone(),
+            port: self.port,
+            end: None,
+            usage: Some(Usage { cpu_micros, cpus, memory_bytes }),
+        }
+    }
+
+    pub fn is_older_than(&self, age: Duration) -> bool {
+        self.measured_at.elapsed() > age
+    }
+
+    /// For a task that is gone.
+    pub fn last_state(&mut self) -> TaskState {
+        let mut end = self.end.take().unwrap_or_default();
+        if let Members::Cgroup(cgroup) = &self.members {
+            self.cpu_micros = cgroup.cpu_micros().unwrap_or(self.cpu_micros);
+            if end.status != 0 && cgroup.ran_out_of_memory() {
+                end.set_ending(Ending::OutOfMemory);
+                end.cause = match self.memory_limit {
+                    0 => "the node ran out of memory".into(),
+                    limit => format!("it ran out of memory; its limit is {} MiB", limit.div_ceil(1 << 20)),
+                };
+            }
+        }
+        if let (Some(output), 1.., false) = (&self.output, end.status, end.stopped) {
+            end.last_lines = output.last_lines();
+        }
+        let usage = Usage { cpu_micros: self.cpu_micros, cpus: 0.0, memory_bytes: self.peak_memory };
+        TaskState { id: std::mem::take(&mut self.id), port: self.port, end: Some(end), usage: Some(usage) }
+    }
+}
