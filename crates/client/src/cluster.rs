@@ -89,6 +89,11 @@ impl Client {
         Ok(response.namespaces)
     }
 
+    /// How each namespace stands to its guarantee and its fair share.
+    pub async fn shares(&self) -> Result<v1::Shares> {
+        self.unary(method::GET_SHARES, &v1::GetSharesRequest {}).await
+    }
+
     /// A backup file of all that the server has stored.
     pub async fn backup(&self) -> Result<Vec<u8>> {
         let mut chunks = self.open_stream(method::BACKUP, &v1::BackupRequest {}, SLOW).await?;

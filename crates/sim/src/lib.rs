@@ -13,5 +13,5 @@ mod workload;
 pub use chart::chart;
 pub use offline::plan;
 pub use replay::{Replay, ReplayedGroup, StepError, replay};
-pub use summary::{Summary, Utilisation, Waits};
+pub use summary::{NamespaceSummary, Summary, Utilisation, Waits};
 pub use workload::{Action, Step};

@@ -8,7 +8,10 @@ use stook_core::{
     Record, Refusal, Scheduler, Settings, Time, nearest,
 };
 
-use crate::{Action, Step, offline, timeline::Timeline};
+use crate::{
+    Action, Step, offline,
+    timeline::{FOLLOWED, Timeline},
+};
 
 /// A simulation, as it stands at its end.
 pub struct Replay {
@@ -28,8 +31,25 @@ pub struct ReplayedGroup {
     /// The time of its first placement.
     pub started: Option<Time>,
     pub real_wait: Option<Duration>,
+    pub evictions: u32,
     duration: Option<Duration>,
     end: Option<Time>,
+    /// For each of `FOLLOWED`, until `changed_at`.
+    reserved_seconds: [f64; FOLLOWED.len()],
+    changed_at: Time,
+}
+
+impl ReplayedGroup {
+    /// For each of `FOLLOWED`, over all its placements.
+    pub(crate) fn reserved_seconds(&self, now: Time) -> [f64; FOLLOWED.len()] {
+        let (mut sums, seconds) = (self.reserved_seconds, now.since(self.changed_at).as_secs_f64());
+        for (shape, count) in self.group.placed_runs() {
+            for (sum, resource) in sums.iter_mut().zip(&FOLLOWED) {
+                *sum += shape.resources.get(resource).times(count).as_f64() * seconds;
+            }
+        }
+        sums
+    }
 }
 
 /// A step that the state of the cluster rules out.
@@ -119,6 +139,10 @@ impl Replay {
                 "undrain",
                 self.known(node).and_then(|()| self.scheduler.undrain_node(node).map_err(refused)).map(drop),
             ),
+            Action::Namespace { name, update } => {
+                let limits = self.scheduler.namespace(name).updated(update.clone());
+                ("namespace", limits.and_then(|limits| self.scheduler.set_namespace(limits).map(drop).map_err(refused)))
+            }
         };
         applied.map_err(|invalid| invalid.under(key))
     }
@@ -134,7 +158,17 @@ impl Replay {
         namesakes.retain(|position| self.groups[*position].group.spec.namespace != spec.namespace);
         namesakes.push(self.groups.len());
         self.positions.insert(group.id, self.groups.len());
-        self.groups.push(ReplayedGroup { group, started: None, real_wait, duration, end: None });
+        let (reserved_seconds, changed_at) = (Default::default(), self.scheduler.now());
+        self.groups.push(ReplayedGroup {
+            group,
+            started: None,
+            real_wait,
+            evictions: 0,
+            duration,
+            end: None,
+            reserved_seconds,
+            changed_at,
+        });
         Ok(())
     }
 
@@ -172,8 +206,12 @@ impl Replay {
         self.scheduler.run_searches();
         let effects = self.scheduler.take_effects();
         for event in effects.events {
-            if let (EventKind::Placed { .. }, Some(name)) = (event.kind, event.group) {
-                self.groups[self.positions[&name.id]].started.get_or_insert(event.time);
+            let Some(name) = event.group else { continue };
+            let replayed = &mut self.groups[self.positions[&name.id]];
+            match event.kind {
+                EventKind::Placed { .. } => _ = replayed.started.get_or_insert(event.time),
+                EventKind::Evicted { .. } => replayed.evictions += 1,
+                _ => {}
             }
         }
         for change in effects.changes {
@@ -191,6 +229,8 @@ impl Replay {
             self.ends.remove(&(earlier, group.id));
         }
         self.ends.extend(end.map(|end| (end, group.id)));
+        let now = self.scheduler.now();
+        (replayed.reserved_seconds, replayed.changed_at) = (replayed.reserved_seconds(now), now);
         replayed.group = group;
     }
 }

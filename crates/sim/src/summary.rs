@@ -1,10 +1,10 @@
 //! The figures by which a simulation is judged.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use itertools::Itertools;
 use serde::Serialize;
-use stook_core::{Resource, Time, limits};
+use stook_core::{Name, Resource, Time, Total, limits};
 
 use crate::{
     Replay, ReplayedGroup,
@@ -33,6 +33,26 @@ pub struct Summary {
     /// The same for the `real_wait` of the groups that have one, whether or not they started here.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub real_waits: Vec<Waits>,
+    /// Those that have groups, by name.
+    pub namespaces: Vec<NamespaceSummary>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct NamespaceSummary {
+    pub namespace: String,
+    pub weight: f64,
+    pub groups: usize,
+    pub started: usize,
+    pub waiting: usize,
+    pub evictions: u32,
+    /// By resource, over every placement.
+    pub reserved_seconds: BTreeMap<String, f64>,
+    /// Its part of what all have reserved of the first resource of `utilisation`.
+    pub share_percent: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits: Option<Waits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub real_waits: Option<Waits>,
 }
 
 /// The share of a resource that was reserved, from the workload's first step on.
@@ -80,20 +100,49 @@ impl Replay {
             free_gpu: gpu.free.as_f64(),
             stranded_gpu: gpu.stranded.as_f64(),
             mean_stranded_gpu_percent: timeline.mean(GPU).stranded_percent(),
-            waits: by_size(groups, |it| Some(it.started?.since(it.group.created_at))),
-            real_waits: by_size(groups, |it| it.real_wait),
+            waits: by_size(groups, SIMULATED),
+            real_waits: by_size(groups, REAL),
+            namespaces: self.by_namespace(),
         }
+    }
+
+    fn by_namespace(&self) -> Vec<NamespaceSummary> {
+        let (now, resources) = (self.scheduler.now(), self.timeline.resources().collect_vec());
+        let reserved = |replayed: &ReplayedGroup, resource: usize| replayed.reserved_seconds(now)[resource];
+        let leading = resources.first().copied().unwrap_or(GPU);
+        let of_all: f64 = self.groups().iter().map(|replayed| reserved(replayed, leading)).sum();
+        let namespaces = self.groups().iter().into_group_map_by(|replayed| &replayed.group.spec.namespace);
+        let summary = |(namespace, groups): (&Name, Vec<&ReplayedGroup>)| {
+            let groups = groups.iter().copied();
+            let seconds = |resource: usize| groups.clone().map(|replayed| reserved(replayed, resource)).sum::<f64>();
+            NamespaceSummary {
+                weight: Total::from(self.scheduler.namespace(namespace).weight).as_f64(),
+                namespace: namespace.to_string(),
+                groups: groups.len(),
+                started: groups.clone().filter(|replayed| replayed.started.is_some()).count(),
+                waiting: groups.clone().filter(|replayed| replayed.group.state.is_waiting()).count(),
+                evictions: groups.clone().map(|replayed| replayed.evictions).sum(),
+                reserved_seconds: resources.iter().map(|at| (FOLLOWED[*at].to_string(), seconds(*at))).collect(),
+                share_percent: if of_all > 0.0 { 100.0 * seconds(leading) / of_all } else { 0.0 },
+                waits: waits(groups.clone(), 1..=LARGEST, SIMULATED),
+                real_waits: waits(groups.clone(), 1..=LARGEST, REAL),
+            }
+        };
+        namespaces.into_iter().sorted_unstable_by_key(|(namespace, _)| *namespace).map(summary).collect()
     }
 }
 
 type Wait = fn(&ReplayedGroup) -> Option<Duration>;
 
+const SIMULATED: Wait = |replayed| Some(replayed.started?.since(replayed.group.created_at));
+const REAL: Wait = |replayed| replayed.real_wait;
+
 fn by_size(groups: &[ReplayedGroup], wait: Wait) -> Vec<Waits> {
-    SIZES.into_iter().filter_map(|sizes| waits(groups, sizes, wait)).collect()
+    SIZES.into_iter().filter_map(|sizes| waits(groups.iter(), sizes, wait)).collect()
 }
 
-fn waits(groups: &[ReplayedGroup], sizes: RangeInclusive<u32>, wait: Wait) -> Option<Waits> {
-    let of_size = groups.iter().filter(|replayed| sizes.contains(&replayed.group.spec.bundles.len()));
+fn waits<'a>(groups: impl Iterator<Item = &'a ReplayedGroup>, sizes: RangeInclusive<u32>, wait: Wait) -> Option<Waits> {
+    let of_size = groups.filter(|replayed| sizes.contains(&replayed.group.spec.bundles.len()));
     let waits = of_size.filter_map(wait).sorted_unstable().collect_vec();
     let longest = waits.last()?.as_secs_f64();
     let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64();

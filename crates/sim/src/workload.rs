@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use stook_core::{GroupRef, GroupSpec, Name, NodeReport, Time};
+use stook_core::{GroupRef, GroupSpec, Name, NamespaceUpdate, NodeReport, Time};
 
 #[derive(Debug, Clone)]
 pub struct Step {
@@ -31,4 +31,9 @@ pub enum Action {
         deadline: Option<Duration>,
     },
     Undrain(Name),
+    /// Changes the limits that `update` names.
+    Namespace {
+        name: Name,
+        update: NamespaceUpdate,
+    },
 }

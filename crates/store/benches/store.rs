@@ -52,6 +52,9 @@ fn placements(ids: std::ops::Range<u64>, size: u32, kept: u64) -> Batch {
             placed_at: Some(time),
             decision: Some(decision.clone()),
             notice: None,
+            ran_for: Default::default(),
+            guest_of: Box::default(),
+            extending_from: None,
         };
         let (kind, nodes) =
             (EventKind::Placed { bundles: size, repair: false, decision }, hosts.iter().map(|host| host.name.clone()));

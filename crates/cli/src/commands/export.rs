@@ -13,7 +13,7 @@ use super::Global;
 use crate::{
     exit::{DONE, Outcome, bad_input},
     files::write,
-    output,
+    limits, output,
     render::{self, counted, first_few, section},
     request,
 };
@@ -46,7 +46,8 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         let namespaces = client.list_namespaces().await?;
 
         let reports = nodes.iter().map(report).collect_vec();
-        let lines = steps(&groups, &nodes).iter().map(|step| format!("{step}\n")).join("");
+        let limits = namespaces.iter().map(|namespace| json!({"at": 0, "namespace": limits::write(namespace)}));
+        let lines = limits.chain(steps(&groups, &nodes)).map(|step| format!("{step}\n")).join("");
         for (path, content) in [(&cluster, write::cluster(&reports)), (&workload, lines)] {
             let written = fs::create_dir_all(&args.folder).and_then(|()| fs::write(path, content));
             written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -60,7 +61,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
                 counted(groups.len(), "group")
             )
         })?;
-        let notes = left_out(&lost, &nodes, &groups, &namespaces);
+        let notes = left_out(&lost, &nodes, &groups);
         if !notes.is_empty() {
             output::note(&notes);
         }
@@ -126,14 +127,13 @@ fn steps(groups: &[v1::Group], nodes: &[v1::Node]) -> Vec<Value> {
     steps.into_iter().map(|(_, step)| step).chain(drains).collect()
 }
 
-fn left_out(lost: &[v1::Node], nodes: &[v1::Node], groups: &[v1::Group], namespaces: &[v1::Namespace]) -> String {
+fn left_out(lost: &[v1::Node], nodes: &[v1::Node], groups: &[v1::Group]) -> String {
     let drained = nodes.iter().filter(|node| node.drained).map(|node| node.name.clone());
     let renewed = groups.iter().filter(|group| group.spec.as_ref().is_some_and(|spec| spec.keep_alive.is_some()));
     let notes = [
         ("lost nodes", first_few(lost.iter().map(|node| node.name.clone()))),
         ("when nodes were drained; they are drained at the workload's end", first_few(drained)),
         ("keep_alive, as nothing renews a simulated group", first_few(renewed.map(render::group::name))),
-        ("the limits of namespaces", first_few(namespaces.iter().map(|namespace| namespace.name.clone()))),
     ];
     let notes = notes.into_iter().filter(|(_, names)| !names.is_empty());
     section("Not carried over", notes.map(|(what, names)| format!("{what} ({names})")), "")

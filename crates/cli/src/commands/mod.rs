@@ -18,6 +18,7 @@ mod node;
 mod own_agent;
 mod plan;
 mod serve;
+mod share;
 mod simulate;
 mod status;
 
@@ -88,9 +89,11 @@ enum Command {
     /// Inspect, drain and forget nodes
     #[command(subcommand)]
     Node(node::Command),
-    /// Set quotas and highest priorities
+    /// Set quotas, guarantees, weights and highest priorities
     #[command(subcommand)]
     Namespace(namespace::Command),
+    /// Show what each namespace is guaranteed, holds, borrows and waits for
+    Share(share::Args),
     /// Show the record of placements, removals, losses and evictions
     Events(events::Args),
     /// Show what an autoscaler would add or remove, and set a constraint
@@ -156,6 +159,7 @@ impl Cli {
             Command::Simulate(args) => simulate::run(args, global),
             Command::Node(command) => node::run(command, global),
             Command::Namespace(command) => namespace::run(command, global),
+            Command::Share(args) => share::run(args, global),
             Command::Events(args) => events::run(args, global),
             Command::Demand(args) => demand::run(args, global),
             Command::Exec(args) => exec::run(args, global),

@@ -12,7 +12,7 @@ use super::{
     json,
     value::Value,
 };
-use crate::request;
+use crate::{limits::Limits, request};
 
 pub struct Workload {
     pub steps: Vec<Step>,
@@ -61,6 +61,7 @@ fn step(value: &Value, before: Time, joined: &mut Size) -> Result<Step, Invalid>
         "fail",
         "drain",
         "undrain",
+        "namespace",
     ])?;
     let at = at.optional(Value::duration)?.map_or(before, |at| Time::default() + at);
     if at < before {
@@ -84,6 +85,10 @@ fn step(value: &Value, before: Time, joined: &mut Size) -> Result<Step, Invalid>
         },
         "remove" => Action::Remove(action.required(|group| GroupRef::parse(group.text()?, None))?),
         "join" => Action::Join(action.required(|node| NodeEntry::decode(node, joined))?.reports().collect()),
+        "namespace" => action.required(|limits| {
+            let (name, update) = stook_wire::parse::namespace_update(&Limits::read(limits)?.into_request()?)?;
+            Ok(Action::Namespace { name, update })
+        })?,
         "fail" => Action::Fail(name()?),
         "drain" => Action::Drain { node: name()?, deadline: deadline.optional(Value::duration)? },
         _ => Action::Undrain(name()?),

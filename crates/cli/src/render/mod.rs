@@ -6,6 +6,7 @@ pub mod group;
 pub mod lease;
 pub mod namespace;
 pub mod node;
+pub mod share;
 pub mod simulation;
 pub mod status;
 mod table;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use stook_api::v1;
 use stook_core::{Span, limits};
 use stook_sim::{Summary, Waits};
@@ -10,6 +11,7 @@ use super::*;
 
 /// How many groups are listed one by one.
 pub const LISTED_GROUPS: usize = 20;
+const LISTED_NAMESPACES: usize = 20;
 
 fn seconds(seconds: f64) -> String {
     Span(Duration::from_secs_f64(seconds)).to_string()
@@ -69,7 +71,53 @@ pub fn summaries(runs: &[(&str, Summary)]) -> String {
         table(["POLICY", "ENDED", "GROUPS", "STARTED", "GAVE UP", "WAITING", "STRANDED GPU"], outcomes),
         table(["UTILISATION", "POLICY", "MEAN", "PEAK", "AT THE END"], side_by_side(utilisation)),
         table(["WAIT TO START", "POLICY", "GROUPS", "MEAN", "P50", "P90", "P99", "LONGEST"], side_by_side(waits)),
+        namespaces(runs),
     ])
+}
+
+/// Those that had the most, where there are several.
+fn namespaces(runs: &[(&str, Summary)]) -> String {
+    let Some((_, first)) = runs.first().filter(|(_, run)| run.namespaces.len() > 1) else { return String::new() };
+    let all = &first.namespaces;
+    let largest = (0..all.len()).sorted_by(|a, b| all[*b].share_percent.total_cmp(&all[*a].share_percent));
+    let resource = first.utilisation.first().map_or("GPU", |usage| &usage.resource);
+    let rows = largest.take(LISTED_NAMESPACES).cartesian_product(runs).map(|(position, (policy, run))| {
+        let it = &run.namespaces[position];
+        let wait = |waits: &Option<Waits>, figure: fn(&Waits) -> f64| {
+            waits.as_ref().map(figure).map(seconds).unwrap_or_default()
+        };
+        [
+            it.namespace.clone(),
+            when(runs.len() > 1, *policy),
+            it.weight.to_string(),
+            format!("{:.1}%", it.share_percent),
+            format!("{:.1}", it.reserved_seconds.get(resource).unwrap_or(&0.0) / 3600.0),
+            format!("{}/{}", it.started, it.groups),
+            when(it.evictions > 0, it.evictions.to_string()),
+            wait(&it.waits, |waits| waits.mean),
+            wait(&it.waits, |waits| waits.p90),
+            wait(&it.waits, |waits| waits.longest),
+            wait(&it.real_waits, |waits| waits.mean),
+            wait(&it.real_waits, |waits| waits.p90),
+        ]
+    });
+    let hours = format!("{resource} HOURS");
+    let header = [
+        "NAMESPACE",
+        "POLICY",
+        "WEIGHT",
+        "HAD",
+        &hours,
+        "STARTED",
+        "EVICTED",
+        "MEAN WAIT",
+        "P90",
+        "LONGEST",
+        "REAL MEAN",
+        "REAL P90",
+    ];
+    let more = and_more(LISTED_NAMESPACES, all.len(), "; --output json has all");
+    [table(header, rows)].into_iter().chain(more).join("\n")
 }
 
 /// Brings together the rows that have the same first cell.

@@ -11,6 +11,7 @@ mod names;
 mod offline;
 mod ray;
 mod serve;
+mod shares;
 #[path = "../support/mod.rs"]
 mod support;
 

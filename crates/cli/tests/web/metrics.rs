@@ -17,6 +17,7 @@ fn busy() -> Web {
     for (name, gpus) in [("only-first", 3), ("only-second", 2), ("only-third", 3), ("only-huge", 5)] {
         web.create(json!({"name": name, "bundles": [{"GPU": gpus}]}));
     }
+    web.site.ok("namespace set default --guarantee GPU=1");
     web.site.ok("group remove only-first");
     web.site.ok("group update only-second --priority 1");
     web.site.run("group get absent").expect(1);
@@ -35,6 +36,8 @@ fn the_figures_are_right_and_name_no_group_or_node() {
         (r#"stook_resource_used{resource="CPU"}"#, 2.0),
         (r#"stook_resource_free{resource="CPU"}"#, 6.0),
         (r#"stook_quota_reserved{group_namespace="default",resource="GPU"}"#, 2.0),
+        (r#"stook_share_borrowed{group_namespace="default",resource="GPU"}"#, 1.0),
+        (r#"stook_share_had_ratio{group_namespace="default"}"#, 1.0),
         (r#"stook_groups{state="created"}"#, 1.0),
         (r#"stook_groups{state="pending"}"#, 2.0),
         (r#"stook_waiting_groups{verdict="never"}"#, 1.0),

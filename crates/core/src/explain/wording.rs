@@ -257,6 +257,23 @@ impl Display for Reason {
                 if namespaces.first.is_empty() { f.write_str("other namespaces")? } else { namespaces.fmt(f)? }
                 f.write_str(". A `preemptible` group may borrow it.")
             }
+            Self::BeyondGuarantee { namespace, resource, asked, held, guaranteed, set } => {
+                write!(f, "`{namespace}` is guaranteed {}", resource.quantity(*guaranteed))?;
+                if set != guaranteed {
+                    write!(f, " (scaled down from {}, as the guarantees add up to more than the cluster)", resource.figure(*set))?;
+                }
+                let (held, asked) = (resource.figure(*held), resource.figure(*asked));
+                write!(f, " and holds {held}. With {asked} more it would be beyond that, so the group takes no lent room back.")
+            }
+            Self::FairShare { namespace, percent, ahead } => {
+                let times = f64::from(*percent) / 100.0;
+                write!(f, "`{namespace}` has had {times:.1} times its share lately, so the groups of ")?;
+                if ahead.first.is_empty() { f.write_str("other namespaces")? } else { ahead.fmt(f)? }
+                write!(f, ", which {} had less, go first.", agreeing(if ahead.first.is_empty() { 2 } else { ahead.count as u64 }, "has", "have"))
+            }
+            Self::MinRuntime { wait, .. } => {
+                write!(f, "A group that it could evict may run for {} more, by its namespace's `min_runtime`.", Span(*wait))
+            }
             Self::Queued { place, of } => write!(f, "It is number {place} of {of} in the queue."),
             Self::Holding { nodes } => write!(f, "Room is held for it on {nodes}."),
             Self::HeldForOthers { groups } => {

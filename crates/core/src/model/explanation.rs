@@ -171,6 +171,26 @@ pub enum Reason {
         available: Total,
         namespaces: Few<Name>,
     },
+    /// With what it asks for, its namespace would hold more than is `guaranteed`, which is less than `set` if scaled.
+    BeyondGuarantee {
+        namespace: Name,
+        resource: Resource,
+        asked: Total,
+        held: Total,
+        guaranteed: Total,
+        set: Total,
+    },
+    /// Its namespace has had `percent` of its share. Those `ahead` have had less, and wait with the same priority.
+    FairShare {
+        namespace: Name,
+        percent: u32,
+        ahead: Few<Name>,
+    },
+    /// A group that it could evict is safe until then.
+    MinRuntime {
+        at: Time,
+        wait: Duration,
+    },
     /// `place` counts from 1.
     Queued {
         place: usize,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Amount, Invalid, Name, Resource, Total, limits, model::resources::parse_list};
+use crate::{Amount, Invalid, Name, ONE, Resource, Total, limits, model::resources::parse_list};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
@@ -26,15 +26,40 @@ impl Namespace {
 
     /// With what `update` names changed, and the rest as it is.
     pub fn updated(self, update: NamespaceUpdate) -> Result<Self, Invalid> {
-        let NamespaceUpdate { quota, max_priority } = update;
-        Ok(Self {
+        let NamespaceUpdate { quota, guarantee, weight, min_runtime, max_priority } = update;
+        let updated = Self {
             name: self.name,
-            guarantee: self.guarantee,
-            weight: self.weight,
-            min_runtime: self.min_runtime,
             quota: self.quota.updated(quota).map_err(|invalid| invalid.under("quota"))?,
+            guarantee: self.guarantee.updated(guarantee).map_err(|invalid| invalid.under("guarantee"))?,
+            weight: weight.unwrap_or(self.weight),
+            min_runtime: min_runtime.unwrap_or(self.min_runtime),
             max_priority: max_priority.unwrap_or(self.max_priority),
-        })
+        };
+        updated.checked()
+    }
+
+    /// Refuses limits that contradict each other. A guarantee of nothing is none.
+    pub fn checked(mut self) -> Result<Self, Invalid> {
+        self.guarantee.0.retain(|(_, amount)| *amount > Total::ZERO);
+        for (resource, guaranteed) in &self.guarantee.0 {
+            if let Some(quota) = self.quota.get(resource).filter(|quota| quota < guaranteed) {
+                let (guaranteed, quota) = (resource.quantity(*guaranteed), resource.figure(quota));
+                let problem = format!("a guarantee of {guaranteed} is above the namespace's quota of {quota}");
+                return Err(Invalid::new(problem).under(resource).under("guarantee"));
+            }
+        }
+        Ok(self)
+    }
+
+    /// To the nearest ten-thousandth.
+    pub fn checked_weight(weight: f64) -> Result<Amount, Invalid> {
+        const MOST: f64 = 1e9;
+        if !(0.0001..=MOST).contains(&weight) {
+            return Err(Invalid::new(format!(
+                "`{weight}` is out of range; a weight is above 0, from 0.0001 to {MOST}"
+            )));
+        }
+        Ok(Amount((weight * ONE as f64).round() as i64))
     }
 }
 
@@ -42,6 +67,9 @@ impl Namespace {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NamespaceUpdate {
     pub quota: QuotaUpdate,
+    pub guarantee: QuotaUpdate,
+    pub weight: Option<Amount>,
+    pub min_runtime: Option<Duration>,
     pub max_priority: Option<Option<i32>>,
 }
 
@@ -52,6 +80,10 @@ pub struct Quota(pub Vec<(Resource, Total)>);
 impl Quota {
     pub fn parse(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self, Invalid> {
         parse_list(pairs, Total::parse).map(|list| Self(list.into_vec()))
+    }
+
+    pub fn get(&self, resource: &Resource) -> Option<Total> {
+        self.0.iter().find(|(other, _)| other == resource).map(|(_, amount)| *amount)
     }
 
     fn updated(mut self, QuotaUpdate { clear, amounts }: QuotaUpdate) -> Result<Self, Invalid> {

@@ -58,6 +58,8 @@ pub struct NamespaceView {
     pub namespace: Arc<Namespace>,
     /// One figure for each resource of the quota.
     pub reserved: Vec<Total>,
+    /// One figure for each resource of the guarantee: what is in force, after any scaling.
+    pub guaranteed: Vec<Total>,
 }
 
 /// Equal waiting groups. A broken group counts with its missing bundles.

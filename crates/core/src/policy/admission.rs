@@ -121,16 +121,16 @@ impl Policy {
             if asked.0 <= unfilled || to_others <= 0 {
                 return None;
             }
+            let kept_for_others = self.shares.unfilled(resource).0 - unfilled;
             let shortage = Shortage {
                 resource: resource.clone(),
                 asked,
-                held: Total(supply.firm.0 + supply.unfilled.0 - unfilled - to_others),
+                held: Total(supply.firm.0 + kept_for_others - to_others),
                 claimed: pledges.firm.get(resource),
                 limit: Total(supply.capacity.0 - to_others),
             };
             // Where the others' own firm work fills their guarantees, it is only room that lacks.
-            (shortage.excess() > Total::ZERO && (supply.unfilled.0 > unfilled || shortage.is_final()))
-                .then_some(shortage)
+            (shortage.excess() > Total::ZERO && (kept_for_others > 0 || shortage.is_final())).then_some(shortage)
         })
     }
 

@@ -1,8 +1,9 @@
 //! What each namespace holds, has had and is promised.
 //!
-//! Invariant: a supply's `promised`, `firm` and `unfilled` are sums over the namespaces.
+//! Invariant: a supply's `promised` and `firm`, and its `unfilled` if that is known, are sums over the namespaces.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     f64::consts::LN_2,
     sync::Arc,
@@ -14,10 +15,17 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::Threshold;
-use crate::{Group, GroupId, GroupState, Lease, Name, Namespace, Resource, Resources, Time, Total, Totals, limits};
+use crate::{
+    Amount, Fairness, Group, GroupId, GroupState, Lease, Name, Namespace, Resource, Resources, ScaledGuarantees, Time,
+    Total, Totals, limits,
+};
 
 /// Past use counts half after this long.
 const HALF_LIFE: Duration = Duration::from_hours(24);
+/// A namespace that neither holds room nor waits still competes while it has had this part of the recent use.
+const LEAST_RIVAL: f64 = 0.01;
+/// With more namespaces than this, explanations reuse the sums over them, for a millisecond for each.
+const FEW_TEAMS: usize = 32;
 
 /// What something adds to its namespace's books.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -100,6 +108,18 @@ impl Team {
         self.tabs.iter().map(|(resource, tab)| (resource, tab))
     }
 
+    pub fn weight(&self) -> Amount {
+        self.limits.as_ref().map_or(Amount::whole(1), |limits| limits.weight)
+    }
+
+    fn holds_room(&self) -> bool {
+        self.tabs.iter().any(|(_, tab)| tab.held > Total::ZERO)
+    }
+
+    fn promise(&self, resource: &Resource) -> Option<Total> {
+        self.limits.as_ref()?.guarantee.get(resource)
+    }
+
     /// As it was set, before any scaling.
     fn promised(&self) -> &[(Resource, Total)] {
         self.limits.as_ref().map_or(&[], |limits| &limits.guarantee.0)
@@ -123,14 +143,31 @@ pub struct Supply {
     /// The guarantees as they were set.
     pub promised: Total,
     pub firm: Total,
-    /// What the guarantees exceed their namespaces' firm work by.
-    pub unfilled: Total,
+    /// See `Shares::unfilled`. Scaling changes every part of it, so it is then left for the next reader to sum up.
+    unfilled: Option<Total>,
+}
+
+/// Sums over the namespaces that compete for the cluster.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rivals {
+    weight: f64,
+    had: f64,
+    /// An idle namespace that has had less is not among them.
+    least: f64,
 }
 
 impl Supply {
+    fn is_scaled(&self) -> bool {
+        self.promised > self.capacity
+    }
+
+    fn is_void(&self) -> bool {
+        self.nodes == 0 && self.promised == Total::ZERO && self.firm == Total::ZERO
+    }
+
     /// Guarantees that add up to more than there is shrink in proportion.
     pub fn scaled(&self, promised: Total) -> Total {
-        if self.promised <= self.capacity {
+        if !self.is_scaled() {
             return promised;
         }
         let exact = promised.0.checked_mul(self.capacity.0).map(|product| product / self.promised.0);
@@ -143,13 +180,15 @@ pub struct Shares {
     teams: HashMap<Name, Team>,
     /// The namespaces that have limits, in order of name.
     limited: BTreeSet<Name>,
-    supplies: HashMap<Resource, Supply>,
+    supplies: HashMap<Resource, Cell<Supply>>,
     nodes: u32,
     guaranteed_teams: u32,
     /// How many placed groups have each threshold, of those that yield to anyone.
     thresholds: BTreeMap<Threshold, u32>,
     /// Idle namespaces are thinned out when there are this many.
     crowded_at: usize,
+    /// With the time until which they may be reused.
+    rivals: Cell<(Rivals, Time)>,
 }
 
 impl Shares {
@@ -170,7 +209,32 @@ impl Shares {
     }
 
     pub fn supply(&self, resource: &Resource) -> Supply {
-        self.supplies.get(resource).copied().unwrap_or_default()
+        self.supplies.get(resource).map(Cell::get).unwrap_or_default()
+    }
+
+    /// What the guarantees exceed their namespaces' firm work by.
+    pub fn unfilled(&self, resource: &Resource) -> Total {
+        let Some(cell) = self.supplies.get(resource) else { return Total::ZERO };
+        let supply = cell.get();
+        supply.unfilled.unwrap_or_else(|| {
+            let unfilled = |team: &Team| Some(supply.scaled(team.promise(resource)?).0 - team.tab(resource).firm.0);
+            let sum = Total(self.teams.values().filter_map(unfilled).map(|unfilled| unfilled.max(0)).sum());
+            cell.set(Supply { unfilled: Some(sum), ..supply });
+            sum
+        })
+    }
+
+    /// By resource.
+    pub fn scaled_guarantees(&self) -> Vec<ScaledGuarantees> {
+        let supplies = self.supplies.iter().map(|(resource, supply)| (resource, supply.get()));
+        let scaled =
+            supplies.filter(|(_, supply)| supply.is_scaled()).sorted_unstable_by_key(|(resource, _)| *resource);
+        let shown = |(resource, Supply { promised, capacity, .. }): (&Resource, Supply)| ScaledGuarantees {
+            resource: resource.clone(),
+            guaranteed: promised,
+            capacity,
+        };
+        scaled.map(shown).collect()
     }
 
     pub fn min_runtime(&self, namespace: &str) -> Duration {
@@ -205,7 +269,10 @@ impl Shares {
     ///
     /// What it holds counts for `ahead` more, or one namespace would get all of the room that comes free at one time.
     pub fn had(&self, namespace: &str, now: Time, ahead: Duration) -> f64 {
-        let Some(team) = self.team(namespace) else { return 0.0 };
+        self.team(namespace).map_or(0.0, |team| self.dominant(team, now, ahead) / Total::from(team.weight()).as_f64())
+    }
+
+    fn dominant(&self, team: &Team, now: Time, ahead: Duration) -> f64 {
         let share = |(resource, tab): (&Resource, &Tab)| {
             let supply = self.supply(resource);
             // All of a resource that one node has is as much as that node, and no more.
@@ -217,8 +284,39 @@ impl Shares {
                 had / supply.capacity.as_f64() * f64::from(reach) / f64::from(self.nodes)
             }
         };
-        let weight = team.limits.as_ref().map_or(1.0, |limits| Total::from(limits.weight).as_f64());
-        team.tabs().map(share).fold(0.0, f64::max) / weight
+        team.tabs().map(share).fold(0.0, f64::max)
+    }
+
+    pub fn rivals(&self, now: Time, waits: impl Fn(&Name) -> bool) -> Rivals {
+        // Floats add up differently in another order, and that of the map is by chance.
+        let teams = self.teams.iter().map(|(name, team)| {
+            (self.dominant(team, now, Duration::ZERO), team.weight(), team.holds_room() || waits(name))
+        });
+        let teams = teams.sorted_unstable_by_key(|(had, weight, busy)| (had.to_bits(), *weight, *busy)).collect_vec();
+        let least = LEAST_RIVAL * teams.iter().map(|(had, ..)| had).sum::<f64>();
+        let rivals = teams.iter().filter(|(had, _, busy)| *busy || *had > least);
+        let weight = rivals.clone().map(|(_, weight, _)| *weight).sum::<Total>().as_f64();
+        Rivals { weight, had: rivals.map(|(had, ..)| had).sum(), least }
+    }
+
+    /// Like `rivals`, at a cost that does not grow with the namespaces.
+    pub fn recent_rivals(&self, now: Time, waits: impl Fn(&Name) -> bool) -> Rivals {
+        if self.teams.len() <= FEW_TEAMS || self.rivals.get().1 <= now {
+            self.rivals.set((self.rivals(now, waits), now + Duration::from_millis(self.teams.len() as u64)));
+        }
+        self.rivals.get().0
+    }
+
+    pub fn fairness(&self, namespace: &str, rivals: Rivals, now: Time, waits: bool) -> Fairness {
+        let Some(team) = self.team(namespace) else { return Fairness::default() };
+        let (had, weight) = (self.dominant(team, now, Duration::ZERO), Total::from(team.weight()).as_f64());
+        if !(waits || team.holds_room() || had > rivals.least) {
+            return Fairness::default();
+        }
+        Fairness {
+            share: weight / rivals.weight.max(weight),
+            had: if had > 0.0 { had / rivals.had.max(had) } else { 0.0 },
+        }
     }
 
     /// Replaces what something held by what it holds.
@@ -227,19 +325,20 @@ impl Shares {
         let team = self.teams.get_mut(namespace).expect("just admitted");
         for (held, sign) in [(before, -1), (after, 1)] {
             for (resource, amount) in held.all.iter() {
-                let promised = team.promised().iter().find(|(other, _)| other == resource).map(|(_, amount)| *amount);
+                let promised = team.promise(resource);
                 let tab = team.tab_mut(resource);
                 (tab.had, tab.at) = (tab.had(now), now);
                 tab.held.0 += sign * amount.0;
                 tab.leaving.0 += sign * held.leaving.get(resource).0;
                 let (was_firm, firm) = (tab.firm, sign * held.firm.get(resource).0);
                 tab.firm.0 += firm;
-                if self.guaranteed_teams > 0
-                    && let Some(supply) = self.supplies.get_mut(resource)
-                {
-                    let guaranteed = promised.map_or(0, |promised| supply.scaled(promised).0);
-                    supply.firm.0 += firm;
-                    supply.unfilled.0 += (guaranteed - tab.firm.0).max(0) - (guaranteed - was_firm.0).max(0);
+                if firm != 0 {
+                    change_supply(&mut self.supplies, resource, |supply| {
+                        let guaranteed = promised.map_or(0, |promised| supply.scaled(promised).0);
+                        let more = (guaranteed - tab.firm.0).max(0) - (guaranteed - was_firm.0).max(0);
+                        supply.firm.0 += firm;
+                        supply.unfilled.iter_mut().for_each(|unfilled| unfilled.0 += more);
+                    });
                 }
             }
         }
@@ -290,37 +389,30 @@ impl Shares {
         team.limits = limits;
         let after = team.promised().to_vec();
         self.guaranteed_teams = self.guaranteed_teams + u32::from(!after.is_empty()) - u32::from(!before.is_empty());
-        before.iter().chain(&after).for_each(|(resource, _)| self.sum_up(resource));
+        for (promises, sign) in [(before, -1), (after, 1)] {
+            for (resource, amount) in promises {
+                change_supply(&mut self.supplies, &resource, |supply| {
+                    (supply.promised.0, supply.unfilled) = (supply.promised.0 + sign * amount.0, None);
+                });
+            }
+        }
     }
 
     /// Counts a node in service in (1) or out (-1).
     pub fn count_node(&mut self, resources: &Resources, sign: i32) {
         self.nodes = self.nodes.wrapping_add_signed(sign);
         for (resource, amount) in resources.iter() {
-            let supply = self.supplies.entry(resource.clone()).or_default();
-            let was_scaled = supply.promised > supply.capacity;
-            supply.capacity += amount.times(sign);
-            supply.nodes = supply.nodes.wrapping_add_signed(sign);
-            if was_scaled || supply.promised > supply.capacity {
-                self.sum_up(resource);
-            } else if supply.nodes == 0 {
-                self.supplies.remove(resource);
-            }
+            change_supply(&mut self.supplies, resource, |supply| {
+                let was_scaled = supply.is_scaled();
+                supply.capacity += amount.times(sign);
+                supply.nodes = supply.nodes.wrapping_add_signed(sign);
+                supply.unfilled = supply.unfilled.filter(|_| !was_scaled && !supply.is_scaled());
+            });
         }
     }
 
-    /// The sums matter only while something is guaranteed, so they are made anew whenever a guarantee changes.
-    fn sum_up(&mut self, resource: &Resource) {
-        let promise = |team: &Team| team.promised().iter().find(|(other, _)| other == resource).map(|(_, most)| *most);
-        let supply = self.supplies.entry(resource.clone()).or_default();
-        supply.promised = self.teams.values().filter_map(promise).sum();
-        supply.firm = self.teams.values().map(|team| team.tab(resource).firm).sum();
-        let unfilled = |team: &Team| Some(Total((supply.scaled(promise(team)?).0 - team.tab(resource).firm.0).max(0)));
-        supply.unfilled = self.teams.values().filter_map(unfilled).sum();
-    }
-
     /// Any name is a namespace, so of the idle ones only those that have had the most are remembered.
-    fn admit(&mut self, namespace: &Name, now: Time) {
+    pub fn admit(&mut self, namespace: &Name, now: Time) {
         if self.teams.contains_key(namespace) {
             return;
         }
@@ -331,5 +423,17 @@ impl Shares {
             self.crowded_at = 2 * self.teams.len();
         }
         self.teams.insert(namespace.clone(), Team::default());
+    }
+}
+
+fn change_supply(
+    supplies: &mut HashMap<Resource, Cell<Supply>>,
+    resource: &Resource,
+    change: impl FnOnce(&mut Supply),
+) {
+    let supply = supplies.entry(resource.clone()).or_default().get_mut();
+    change(supply);
+    if supply.is_void() {
+        supplies.remove(resource);
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Scheduler, verdicts::verdict_of};
 use crate::{
     Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, Name, Namespace, Plan, Reason, Refusal, Resource,
-    Seat, Total, Unavailable, Verdict,
+    Seat, Time, Total, Unavailable, Verdict,
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
     planning::{Claim, Planner, Way, WhatIf},
@@ -90,6 +90,11 @@ impl Scheduler {
         }
         let mut reasons =
             vec![Reason::Queued { place: self.queue.place(wait.class, wait.ticket), of: self.queue.len() }];
+        if let Block::Shielded { until } = self.queue.sleep(wait.class).block
+            && (self.now..Time::NEVER).contains(&until)
+        {
+            reasons.push(Reason::MinRuntime { at: until, wait: until.since(self.now) });
+        }
         let victims = self.evictions.victims(id).iter().map(|victim| self.groups.group(victim.group).name());
         reasons.extend(Few::of(victims, NAMES_LISTED).unless_empty().map(|groups| Reason::Preempting { groups }));
         let held = self.claims.of(id).and_then(|claim| self.names(&claim.nodes()).unless_empty());
@@ -178,6 +183,7 @@ impl Scheduler {
             reasons.extend(
                 self.holders(asker, withheld.iter().flat_map(|slot| self.claims.on(slot)).map(|part| &part.claim)),
             );
+            reasons.extend(self.share_reasons(asker));
         }
         reasons.extend(self.absentees(demand, when));
         reasons.extend(self.pending_nodes.as_ref().map(|_| Reason::Autoscaler));

@@ -20,6 +20,7 @@ mod queueing;
 mod records;
 mod retrying;
 mod reviewing;
+mod sharing;
 mod status;
 mod stirring;
 mod verdicts;

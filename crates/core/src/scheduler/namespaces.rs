@@ -20,7 +20,7 @@ impl Scheduler {
         let namespace = Arc::new(namespace);
         self.save(Record::Namespace(namespace.clone()));
         self.set_limits(&name, Some(namespace.clone()));
-        Ok(view(&namespace, self.policy.shares.team(&name).expect("it has limits")))
+        Ok(self.namespace_view(&namespace, self.policy.shares.team(&name).expect("it has limits")))
     }
 
     /// Drops the namespace's limits. Its groups stay.
@@ -47,7 +47,15 @@ impl Scheduler {
     }
 
     pub fn namespaces(&self) -> Vec<NamespaceView> {
-        self.policy.shares.limited().map(|(limits, team)| view(limits, team)).collect()
+        self.policy.shares.limited().map(|(limits, team)| self.namespace_view(limits, team)).collect()
+    }
+
+    fn namespace_view(&self, limits: &Arc<Namespace>, team: &Team) -> NamespaceView {
+        NamespaceView {
+            namespace: limits.clone(),
+            reserved: limits.quota.0.iter().map(|(resource, _)| team.tab(resource).held).collect(),
+            guaranteed: self.policy.shares.guarantee(&limits.name).map(|(_, most, _)| most).collect(),
+        }
     }
 
     fn set_limits(&mut self, name: &Name, limits: Option<Arc<Namespace>>) {
@@ -81,9 +89,4 @@ impl Scheduler {
             threshold.into_iter().for_each(|threshold| self.policy.shares.list(namespace, (threshold, id), present));
         }
     }
-}
-
-fn view(limits: &Arc<Namespace>, team: &Team) -> NamespaceView {
-    let reserved = limits.quota.0.iter().map(|(resource, _)| team.tab(resource).held).collect();
-    NamespaceView { namespace: limits.clone(), reserved }
 }

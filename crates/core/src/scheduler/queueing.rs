@@ -62,6 +62,7 @@ impl Scheduler {
         let (tier, least) = (key.tier, Gauge::least_of(group.spec.bundles.runs().map(|(shape, _)| &**shape)));
         let kept = earlier.as_ref().filter(|wait| wait.repair == tier.is_repair()).map(|wait| wait.ticket);
         let ticket = kept.unwrap_or_else(|| Ticket::issue(group, self.queue.last_turn(&key.namespace, tier)));
+        self.policy.shares.admit(&key.namespace, self.now);
         let class = self.queue.insert(key, least, (ticket, ripe_at), self.precedence(group));
         let fresh = Wait::new(class, ticket, self.now);
         let wait = Wait { class, ticket, repair: tier.is_repair(), ..earlier.unwrap_or(fresh) };

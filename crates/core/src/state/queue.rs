@@ -398,6 +398,13 @@ impl Queue {
         lanes.flat_map(|(_, lane)| &lane.tickets).map(|ticket| ticket.group)
     }
 
+    /// The namespaces that wait in this tier, and have had less than `had`.
+    pub fn namespaces_before(&self, tier: Tier, had: u64) -> impl Iterator<Item = &Name> {
+        let lanes =
+            self.lanes.range((tier, Precedence::default())..(tier, Precedence { had, ..Precedence::default() }));
+        lanes.map(|(_, lane)| &lane.namespace)
+    }
+
     /// Counts from 1.
     pub fn place(&mut self, id: ClassId, ticket: Ticket) -> usize {
         let key = &self.class(id).key;

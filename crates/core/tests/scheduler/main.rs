@@ -14,5 +14,6 @@ mod purchases;
 mod queue;
 mod rig;
 mod searches;
+mod shares;
 mod verdicts;
 mod workloads;

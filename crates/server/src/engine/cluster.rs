@@ -26,14 +26,21 @@ impl Engine {
         name: &Name,
         update: NamespaceUpdate,
     ) -> Result<(NamespaceView, Vec<String>), Failure> {
-        let limited = update.quota.amounts.iter().filter(|(_, amount)| amount.is_some());
-        let warnings = limited.filter_map(|(resource, _)| {
-            let meant = self.scheduler.resource_meant_by(resource)?;
-            Some(format!("no node has `{resource}`, so its quota limits nothing yet; did you mean `{meant}`?"))
+        let limits = [(&update.quota, "its quota limits"), (&update.guarantee, "its guarantee keeps")];
+        let named = limits.iter().flat_map(|(limit, effect)| {
+            limit.amounts.iter().filter(|(_, amount)| amount.is_some()).map(move |(resource, _)| (resource, effect))
         });
-        let warnings = warnings.collect();
+        let warnings = named.filter_map(|(resource, effect)| {
+            let meant = self.scheduler.resource_meant_by(resource)?;
+            Some(format!("no node has `{resource}`, so {effect} nothing yet; did you mean `{meant}`?"))
+        });
+        let mut warnings: Vec<_> = warnings.collect();
         let namespace = self.scheduler.namespace(name).updated(update)?;
-        Ok((self.set_namespace(caller, namespace)?, warnings))
+        let view = self.set_namespace(caller, namespace)?;
+        let scaled = self.scheduler.scaled_guarantees().into_iter();
+        let own = scaled.filter(|scaled| view.namespace.guarantee.get(&scaled.resource).is_some());
+        warnings.extend(own.map(|scaled| scaled.to_string()));
+        Ok((view, warnings))
     }
 
     pub fn delete_namespace(&mut self, caller: &Caller, name: &str) {

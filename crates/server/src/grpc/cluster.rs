@@ -157,6 +157,12 @@ impl Cluster for Api {
         .await
     }
 
+    async fn get_shares(&self, request: Request<v1::GetSharesRequest>) -> Answer<v1::Shares> {
+        let (caller, _) = open(request);
+        let shares = self.call(move |engine| Ok(engine.shares(&caller))).await?;
+        respond(shares.namespaces.len(), move || show::shares(&shares)).await
+    }
+
     type BackupStream = Stream<v1::BackupChunk>;
 
     async fn backup(&self, _: Request<v1::BackupRequest>) -> Answer<Self::BackupStream> {

@@ -47,7 +47,9 @@ fn need(path: &str) -> Option<Need> {
             _ => return None,
         },
         (cluster_server::SERVICE_NAME, method) => match method {
-            "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => Need::Read,
+            "GetShares" | "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => {
+                Need::Read
+            }
             "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace"
             | "Backup" => Need::Admin,
             _ => return None,

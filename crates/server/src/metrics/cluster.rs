@@ -14,7 +14,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use stook_core::{GpuHealth, NodeView, Resource, Total, Usage, Verdict};
+use stook_core::{GpuHealth, NodeView, Resource, ShareView, Total, Totals, Usage, Verdict};
 
 use crate::engine::Figures;
 
@@ -22,6 +22,8 @@ use crate::engine::Figures;
 const CUSTOM_RESOURCES: usize = 32;
 const NODE_TYPES: usize = 64;
 const QUOTAS: usize = 512;
+const SHARES: usize = 256;
+const RESOURCES_OF_A_SHARE: usize = 8;
 
 pub struct Cluster {
     pub figures: Figures,
@@ -34,13 +36,14 @@ impl Cluster {
             (["node_types"], self.register_nodes(registry)),
             (["resources"], self.register_resources(registry)),
             (["quotas"], self.register_quotas(registry)),
+            (["shares"], self.register_shares(registry)),
         ];
         let rows = omitted.map(|(kind, count)| (kind, count as f64));
         gauges(registry, "omitted", "Names left out to bound the number of series", ["kind"], rows);
         self.register_groups(registry);
     }
 
-    /// Like the next two, returns how many names it left out.
+    /// Like the next three, returns how many names it left out.
     fn register_nodes(&self, registry: &mut Registry) -> usize {
         let status = &self.figures.status;
         let mut types = BTreeMap::<&str, [u64; 4]>::new();
@@ -110,6 +113,45 @@ impl Cluster {
         let rows = kept.map(|(labels, _, reserved)| (labels, reserved.as_f64()));
         gauges(registry, "quota_reserved", "What a namespace with a quota reserves", keys, rows);
         quotas.count().saturating_sub(QUOTAS)
+    }
+
+    fn register_shares(&self, registry: &mut Registry) -> usize {
+        let all = &self.figures.shares;
+        let size = |view: &&ShareView| (view.fairness.had.to_bits(), view.waiting_groups, view.weight);
+        let (views, omitted) = largest(&all.namespaces, SHARES, size);
+        let mut figure = |name: &str, help: &str, read: fn(&ShareView) -> f64| {
+            let rows = views.iter().map(|view| ([view.namespace.as_str()], read(view)));
+            gauges(registry, &format!("share_{name}"), help, ["group_namespace"], rows);
+        };
+        figure("due_ratio", "A namespace's part of the weights of those that compete", |view| view.fairness.share);
+        figure("had_ratio", "A namespace's part of their recent use", |view| view.fairness.had);
+        figure("waiting_groups", "A namespace's waiting groups", |view| view.waiting_groups.into());
+        let mut amounts = |name: &str, help: &str, read: fn(&ShareView) -> &Totals| {
+            let rows = views.iter().flat_map(|view| {
+                // A waiting group can ask for any word.
+                let known = |resource: &Resource| {
+                    self.figures.status.usage.binary_search_by(|(other, _)| other.cmp(resource)).is_ok()
+                };
+                let amounts = read(view).iter().filter(move |(resource, _)| known(resource));
+                let amounts = amounts.sorted_by_key(|(resource, _)| matches!(resource, Resource::Custom(_)));
+                let row = |(resource, amount): (&'_ Resource, Total)| (resource.clone(), amount.as_f64());
+                amounts
+                    .take(RESOURCES_OF_A_SHARE)
+                    .map(row)
+                    .map(|(resource, amount)| (&view.namespace, resource, amount))
+            });
+            let rows = rows.collect_vec();
+            let rows =
+                rows.iter().map(|(namespace, resource, amount)| ([namespace.as_str(), resource.name()], *amount));
+            gauges(registry, &format!("share_{name}"), help, ["group_namespace", "resource"], rows);
+        };
+        amounts("guaranteed", "A namespace's guarantee, after any scaling", |view| &view.guaranteed);
+        amounts("held", "What a namespace holds", |view| &view.held);
+        amounts("borrowed", "What a namespace holds beyond its guarantee", |view| &view.borrowed);
+        amounts("waiting", "What a namespace's waiting groups lack", |view| &view.waiting);
+        let help = "Resources whose guarantees add up to more than the cluster has";
+        registry.register("scaled_guarantees", help, ConstGauge::new(all.scaled.len() as i64));
+        omitted
     }
 
     fn register_groups(&self, registry: &mut Registry) {

@@ -54,6 +54,7 @@ async fn every_method_admits_exactly_its_roles() {
         "CreateGroup" | "CreateGroups" | "UpdateGroup" | "RenewGroups" | "RemoveGroup" | "RemoveGroups" => "admin user",
         "AcquireLease" | "RenewLease" | "ReleaseLease" | "RevokeLease" => "admin user",
         "ListLeases" => "admin viewer user",
+        "GetShares" | "GetUsage" => "admin viewer user",
         "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" => "admin viewer user",
         "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => "admin viewer user",
         "GetDemand" | "ListRemovableNodes" => "admin viewer",

@@ -6,7 +6,7 @@ use stook_core::{
     NodeBatch, NodeReport, Quota, QuotaUpdate, Resource, Resources, WholeDomain, checked_name, excerpt, limits,
 };
 
-use super::{Field, each, required, text, text_or};
+use super::{Field, duration, each, required, text, text_or};
 
 /// How many nodes of one type are proposed at most, unless the caller says.
 const DEFAULT_MAX_COUNT: u32 = 10_000;
@@ -90,22 +90,31 @@ fn node_count(count: u32) -> Result<u32, Invalid> {
 }
 
 pub fn namespace(wire: &v1::Namespace) -> Result<Namespace, Invalid> {
-    Ok(Namespace {
-        quota: Quota::parse(&wire.quota).field("quota")?,
-        max_priority: wire.max_priority,
-        ..Namespace::new(checked_name(&wire.name).field("name")?)
-    })
+    let v1::Namespace { name, quota, guarantee, weight, min_runtime, max_priority, reserved: _, guaranteed: _ } = wire;
+    let namespace = Namespace {
+        name: checked_name(name).field("name")?,
+        quota: Quota::parse(quota).field("quota")?,
+        guarantee: Quota::parse(guarantee).field("guarantee")?,
+        weight: Namespace::checked_weight(weight.unwrap_or(1.0)).field("weight")?,
+        min_runtime: duration(min_runtime).field("min_runtime")?.unwrap_or_default(),
+        max_priority: *max_priority,
+    };
+    namespace.checked()
 }
 
 pub fn namespace_update(wire: &v1::UpdateNamespaceRequest) -> Result<(Name, NamespaceUpdate), Invalid> {
-    const FIELDS: [&str; 2] = ["quota", "max_priority"];
-    let v1::UpdateNamespaceRequest { name, clear, quota, max_priority } = wire;
+    const FIELDS: [&str; 5] = ["quota", "guarantee", "weight", "min_runtime", "max_priority"];
+    let v1::UpdateNamespaceRequest { name, clear, quota, guarantee, weight, min_runtime, max_priority } = wire;
     if let Some(unknown) = clear.iter().find(|field| !FIELDS.contains(&field.as_str())) {
         return Err(Invalid::new(format!("`{}` is not one of {}", excerpt(unknown), FIELDS.join(", "))).under("clear"));
     }
     let clears = |field: &str| clear.iter().any(|named| named == field);
+    let weight = weight.or(clears("weight").then_some(1.0));
     let update = NamespaceUpdate {
         quota: QuotaUpdate::parse(clears("quota"), quota).field("quota")?,
+        guarantee: QuotaUpdate::parse(clears("guarantee"), guarantee).field("guarantee")?,
+        weight: weight.map(Namespace::checked_weight).transpose().field("weight")?,
+        min_runtime: duration(min_runtime).field("min_runtime")?.or(clears("min_runtime").then(Default::default)),
         max_priority: (max_priority.is_some() || clears("max_priority")).then_some(*max_priority),
     };
     Ok((checked_name(name).field("name")?, update))

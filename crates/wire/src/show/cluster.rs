@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use stook_api::v1;
 use stook_core::{
-    DemandView, Explanation, Gpu, GpuHealth, GpuUsage, HeldBundle, Labels, LossCause, Name, NamespaceView, NodeBatch,
-    NodeView, Resource, Status, UnusedGroup, Usage,
+    DemandView, Explanation, Gpu, GpuHealth, GpuUsage, HeldBundle, Labels, LossCause, Name, Namespace, NamespaceView,
+    NodeBatch, NodeView, Quota, Resource, Status, Total, UnusedGroup, Usage,
 };
 
 use super::{amounts, bundle, bundles, devices, group_name, group_summary, strategy, text, time};
@@ -99,12 +99,21 @@ pub fn held_bundle(held: &HeldBundle) -> v1::HeldBundle {
 }
 
 pub fn namespace(view: &NamespaceView) -> v1::Namespace {
-    let quota = &view.namespace.quota.0;
+    let NamespaceView { namespace, reserved, guaranteed } = view;
+    let Namespace { name, quota, guarantee, weight, min_runtime, max_priority } = &**namespace;
+    let set = |limits: &Quota| amounts(limits.0.iter().map(|(resource, amount)| (resource, *amount)));
+    let beside = |limits: &Quota, figures: &[Total]| {
+        amounts(limits.0.iter().zip(figures).map(|((resource, _), figure)| (resource, *figure)))
+    };
     v1::Namespace {
-        name: text(&view.namespace.name),
-        quota: amounts(quota.iter().map(|(resource, most)| (resource, *most))),
-        max_priority: view.namespace.max_priority,
-        reserved: amounts(quota.iter().zip(&view.reserved).map(|((resource, _), reserved)| (resource, *reserved))),
+        name: text(name),
+        quota: set(quota),
+        guarantee: set(guarantee),
+        weight: Some(Total::from(*weight).as_f64()),
+        min_runtime: (!min_runtime.is_zero()).then(|| (*min_runtime).into()),
+        max_priority: *max_priority,
+        reserved: beside(quota, reserved),
+        guaranteed: beside(guarantee, guaranteed),
     }
 }
 

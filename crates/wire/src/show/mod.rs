@@ -4,6 +4,7 @@ mod cluster;
 mod event;
 mod group;
 mod reason;
+mod shares;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ pub use cluster::*;
 pub use event::*;
 pub use group::*;
 pub use reason::*;
+pub use shares::*;
 use stook_core::{Devices, Name, Resource, Time, Total};
 
 pub use crate::spec::show as group_spec;

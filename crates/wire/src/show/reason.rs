@@ -66,6 +66,13 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::Guaranteed { resource, asked, available, .. } => {
             (Kind::Guaranteed, figures(resource, asked, available))
         }
+        Reason::BeyondGuarantee { resource, asked, held, guaranteed, .. } => {
+            (Kind::BeyondGuarantee, figures(resource, asked, Total((guaranteed.0 - held.0).max(0))))
+        }
+        Reason::FairShare { namespace, percent, .. } => {
+            (Kind::FairShare, figures(namespace, f64::from(*percent) / 100.0, 1))
+        }
+        Reason::MinRuntime { at, .. } => (Kind::MinRuntime, v1::Reason { time: Some(time(*at)), ..none() }),
         Reason::Queued { .. } => (Kind::Queued, none()),
         Reason::Holding { nodes } => (Kind::Holding, v1::Reason { nodes: names(&nodes.first), ..none() }),
         Reason::HeldForOthers { groups } => (Kind::HeldForOthers, of_groups(&groups.first)),

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use stook_core::{
     Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupRef, GroupSpec, HeldBundle, Lease,
-    LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, Status, Time, Verdict,
+    LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Status, Time, Verdict,
 };
 
 use super::{Sealed, rules::public, sees, shown, veiled};
@@ -31,6 +31,7 @@ pub struct Demands {
 pub struct Figures {
     pub status: Status,
     pub backlog: Vec<Backlog>,
+    pub shares: SharesView,
     pub losses_suspended: bool,
 }
 
@@ -116,6 +117,10 @@ impl Engine {
         veiled(caller, self.scheduler.namespaces())
     }
 
+    pub fn shares(&self, caller: &Caller) -> SharesView {
+        veiled(caller, self.scheduler.shares())
+    }
+
     pub fn demands(&self, caller: &Caller) -> Result<Demands, Failure> {
         let core = self.whole(caller)?;
         Ok(Demands {
@@ -132,7 +137,7 @@ impl Engine {
     pub fn figures(&mut self, caller: &Caller) -> Result<Figures, Failure> {
         caller.meets(Need::ReadAll)?;
         let (status, backlog) = (self.bare_status(caller), self.scheduler.backlog());
-        Ok(Figures { status, backlog, losses_suspended: self.losses_suspended() })
+        Ok(Figures { status, backlog, shares: self.shares(caller), losses_suspended: self.losses_suspended() })
     }
 
     /// For answers that span namespaces, and cannot be cut down to some.

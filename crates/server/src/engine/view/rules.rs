@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use stook_core::{
     Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, Lease, LeaseName, LeaseView, Name,
-    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, RevocationCause, Status, UnusedGroup,
+    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, RevocationCause, ShareView, SharesView, Status,
+    UnusedGroup,
 };
 use stook_store::Entry;
 
@@ -175,7 +176,39 @@ impl Owned for NamespaceView {
 
 impl Veil for NamespaceView {
     fn veil(&mut self, _: &Caller) {
-        let Self { namespace: _, reserved: _ } = self;
+        let Self { namespace: _, reserved: _, guaranteed: _ } = self;
+    }
+}
+
+impl Owned for ShareView {
+    fn namespace(&self) -> Option<&Name> {
+        Some(&self.namespace)
+    }
+}
+
+impl Veil for ShareView {
+    fn veil(&mut self, _: &Caller) {
+        let Self {
+            namespace: _,
+            weight: _,
+            fairness: _,
+            guaranteed: _,
+            held: _,
+            borrowed: _,
+            waiting: _,
+            waiting_groups: _,
+        } = self;
+    }
+}
+
+impl Veil for SharesView {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { namespaces, scaled } = self;
+        namespaces.veil(caller);
+        // A resource that no node has is only a word in someone's guarantee.
+        if caller.own_namespaces().is_some() {
+            scaled.retain(|scaled| scaled.capacity.0 > 0);
+        }
     }
 }
 
@@ -290,7 +323,8 @@ impl Veil for Reason {
             HeldForOthers { groups } | Preempting { groups } => {
                 groups.first.iter_mut().for_each(|group| group.veil(caller));
             }
-            Guaranteed { resource: _, asked: _, available: _, namespaces } => {
+            Guaranteed { resource: _, asked: _, available: _, namespaces }
+            | FairShare { namespace: _, percent: _, ahead: namespaces } => {
                 namespaces.first.retain(|name| sees(caller, name))
             }
             // These speak only of the group itself, its namespace and the nodes.
@@ -307,6 +341,8 @@ impl Veil for Reason {
             | SuspectGpus { count: _, nodes: _, problem: _ }
             | UsedOutside { resource: _, amount: _, nodes: _ }
             | OverQuota { namespace: _, resource: _, asked: _, reserved: _, claimed: _, quota: _ }
+            | BeyondGuarantee { namespace: _, resource: _, asked: _, held: _, guaranteed: _, set: _ }
+            | MinRuntime { at: _, wait: _ }
             | Queued { place: _, of: _ }
             | Holding { nodes: _ }
             | EstimatedStart { at: _, wait: _ }

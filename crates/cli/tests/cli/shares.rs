@@ -1,0 +1,84 @@
+//! Guarantees and weights, through the real binary.
+
+use serde_json::{Value, json};
+
+use crate::support::{Process, Site};
+
+fn cluster() -> (Site, [Process; 2]) {
+    let site = Site::new();
+    let running = [site.serve(""), site.agent("cluster", "nodes: [{name: n, count: 2, resources: {GPU: 8}}]")];
+    site.await_output("node list", "n-1");
+    (site, running)
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn limits_are_set_and_cleared_one_by_one_and_bad_ones_change_nothing() {
+    let (site, _running) = cluster();
+    let set = site.json("namespace set a --guarantee GPU=4 --quota GPU=8 --weight 0.3 --min-runtime 10m");
+    let fields = |limits: &Value| ["guarantee", "weight", "min_runtime"].map(|field| limits[field].clone());
+    assert_eq!(fields(&set), [json!({"GPU": "4"}), json!(0.3), json!("600s")]);
+    for (flags, said) in [
+        ("--guarantee GPU=9 --weight 5", "guarantee.GPU: a guarantee of 9 GPU is above the namespace's quota of 8"),
+        ("--quota GPU=3", "guarantee.GPU: a guarantee of 4 GPU is above the namespace's quota of 3"),
+        ("--weight 0", "a weight is above 0"),
+        ("--weight -2", "a weight is above 0"),
+        ("--weight nan", "a weight is above 0"),
+        ("--weight 1,5", "`1,5` is not a weight"),
+        ("--min-runtime soon", "`soon` is not a duration"),
+    ] {
+        let stderr = site.run(&format!("namespace set a {flags}")).expect(2).stderr;
+        assert!(stderr.contains(said), "{flags}: {stderr}");
+    }
+    assert_eq!(site.json("namespace list")["namespaces"], json!([set]));
+    let cleared = site.json("namespace set a --guarantee none --weight none --min-runtime none");
+    assert_eq!((fields(&cleared), &cleared["quota"]), ([Value::Null, json!(1.0), Value::Null], &set["quota"]));
+}
+
+#[test]
+fn share_shows_what_is_lent_and_says_when_guarantees_are_scaled() {
+    let (site, _running) = cluster();
+    site.ok("namespace set a --guarantee GPU=4");
+    site.ok("namespace set b --guarantee GPU=12 --weight 3");
+    site.ok("group create -n a --name one --bundle GPU=8 --count 2 --preemptible");
+    site.ok("group create -n b --name two --bundle GPU=7 --count 2");
+    assert_eq!(
+        words(&site.ok("share")),
+        [
+            "NAMESPACE WEIGHT SHARE HAD HAD/SHARE RESOURCE GUARANTEED HELD BORROWED WAITING WAITING GROUPS",
+            "a 1 25.0% 100.0% 4.00 GPU 4 16 12 0 0",
+            "b 3 75.0% 0.0% 0.00 GPU 12 0 - 14 1",
+        ]
+    );
+    let said = "the guarantees add up to 32 GPU and the cluster has 16, so each is scaled down to 50%";
+    assert!(site.run("namespace set c --guarantee GPU=16").expect(0).stderr.contains(said));
+    assert!(site.ok("share").contains(said));
+    assert!(site.ok("namespace list").contains("12 GPU (scaled down to 6 GPU)"));
+
+    site.ok("export snapshot");
+    let replayed = site.json("simulate --cluster snapshot/cluster.yaml --workload snapshot/workload.jsonl");
+    assert_eq!(replayed["summary"]["namespaces"][1]["weight"], 3.0);
+}
+
+#[test]
+fn a_simulation_reports_each_namespaces_share_and_waits() {
+    let site = Site::new();
+    site.write("cluster", "nodes: [{name: n, resources: {GPU: 4}}]");
+    let job = |team| json!({"create": {"namespace": team, "bundles": [{"GPU": 1}]}, "duration": 3600, "real_wait": 60});
+    let limits = json!({"namespace": {"name": "a", "weight": 3, "quota": "none"}});
+    let lines = [limits].into_iter().chain((0..40).flat_map(|_| [job("a"), job("b")]));
+    site.write("workload", lines.map(|line| format!("{line}\n")).collect::<String>());
+    let command = "simulate --cluster cluster --workload workload --until 10h";
+    let summary = site.json(command)["summary"]["namespaces"].clone();
+    let [a, b] = [0, 1].map(|team| summary[team]["reserved_seconds"]["GPU"].as_f64().unwrap() / 3600.0);
+    assert!(a + b == 40.0 && (29.0..=31.0).contains(&a), "{summary}");
+    assert_eq!((&summary[0]["share_percent"], &summary[1]["real_waits"]["mean"]), (&json!(2.5 * a), &json!(60.0)));
+    assert!(site.ok(command).contains("GPU HOURS"));
+
+    site.write("workload", r#"{"namespace": {"name": "a", "quota": {"GPU": 1}, "guarantee": {"GPU": 2}}}"#);
+    let stderr = site.run(command).expect(2).stderr;
+    assert!(stderr.contains("line 1: namespace.guarantee.GPU: a guarantee of 2 GPU is above"), "{stderr}");
+}

@@ -1,0 +1,206 @@
+//! Weights, guarantees, lending and `min_runtime`.
+
+use std::sync::Arc;
+
+use proptest::{collection::vec, prelude::*, strategy::Strategy as Arbitrary};
+use stook_core::*;
+
+use crate::rig::*;
+
+fn limit(rig: &mut Rig, name: &str, change: impl FnOnce(Namespace) -> Namespace) {
+    rig.step(|s| s.set_namespace(change(s.namespace(&name.into())).checked().unwrap())).unwrap();
+}
+
+fn guarantee(rig: &mut Rig, name: &str, gpus: u32) {
+    limit(rig, name, |rest| Namespace { guarantee: Quota::parse([("GPU", gpus.to_string())]).unwrap(), ..rest });
+}
+
+fn firm(namespace: &str, name: &str, bundles: &str) -> GroupSpec {
+    GroupSpec { namespace: namespace.into(), ..group(name, bundles) }
+}
+
+fn soft(namespace: &str, name: &str, bundles: &str) -> GroupSpec {
+    GroupSpec { preemptible: true, ..firm(namespace, name, bundles) }
+}
+
+fn gpus(totals: &Totals) -> f64 {
+    totals.get(&Resource::Gpu).as_f64()
+}
+
+fn share(rig: &Rig, namespace: &str) -> ShareView {
+    rig.scheduler.shares().namespaces.into_iter().find(|view| view.namespace == namespace).expect(namespace)
+}
+
+/// What is guaranteed, held, borrowed and waiting.
+fn figures(rig: &Rig, namespace: &str) -> [f64; 4] {
+    let view = share(rig, namespace);
+    [view.guaranteed, view.held, view.borrowed, view.waiting].each_ref().map(gpus)
+}
+
+fn repeat(rig: &mut Rig, times: usize, spec: GroupSpec) {
+    (0..times).for_each(|_| _ = rig.create(spec.clone()));
+}
+
+#[test]
+fn idle_room_is_lent_and_only_the_guarantee_comes_back() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    guarantee(&mut rig, "a", 4);
+    guarantee(&mut rig, "b", 6);
+    repeat(&mut rig, 16, GroupSpec { priority: 9, ..soft("a", "", "GPU=1") });
+    assert_eq!([figures(&rig, "a"), figures(&rig, "b")], [[4., 16., 12., 0.], [6., 0., 0., 0.]]);
+    repeat(&mut rig, 7, firm("b", "", "GPU=1"));
+    rig.create(firm("b", "last", "GPU=1"));
+    assert_eq!([figures(&rig, "a"), figures(&rig, "b")], [[4., 10., 6., 6.], [6., 6., 0., 2.]]);
+    assert_says(rig.explain("last"), &["`b` is guaranteed 6 GPU and holds 6. With 1 more it would be beyond"]);
+}
+
+#[test]
+fn no_priority_evicts_what_lies_within_a_guarantee_but_its_own_namespace_can() {
+    let mut rig = Rig::new("x GPU=8");
+    guarantee(&mut rig, "a", 4);
+    rig.create(soft("a", "within", "GPU=4"));
+    rig.create(GroupSpec { priority: 9, ..soft("b", "foreign", "GPU=8") });
+    assert_eq!(rig.states("within foreign"), "created pending");
+    rig.remove("foreign");
+    rig.create(GroupSpec { priority: 9, ..soft("a", "own", "GPU=8") });
+    assert_eq!(rig.states("within own"), "pending created");
+}
+
+#[test]
+fn work_that_cannot_be_evicted_is_told_whose_room_it_is() {
+    let mut rig = Rig::new("x GPU=8");
+    guarantee(&mut rig, "nlp", 6);
+    rig.create(firm("a", "large", "GPU=4"));
+    assert_says(rig.explain("large"), &["only 2 more", "guaranteed to `nlp`", "`preemptible`"]);
+    assert!(matches!(rig.lease("x", None, "GPU=3"), Err(Refusal::LeaseGuaranteed { .. })));
+    guarantee(&mut rig, "nlp", 4);
+    assert_eq!(rig.states("large"), "created");
+}
+
+#[test]
+fn guarantees_shrink_and_grow_with_the_cluster() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    guarantee(&mut rig, "a", 12);
+    guarantee(&mut rig, "b", 4);
+    assert_eq!(rig.scheduler.shares().scaled, []);
+    rig.fail("y");
+    assert_eq!([figures(&rig, "a")[0], figures(&rig, "b")[0]], [6., 2.]);
+    let said = "the guarantees add up to 16 GPU and the cluster has 8, so each is scaled down to 50%";
+    assert_eq!(rig.scheduler.shares().scaled[0].to_string(), said);
+    rig.create(soft("a", "borrower", "GPU=8"));
+    rig.create(firm("b", "three", "GPU=3"));
+    rig.create(soft("b", "four", "GPU=4"));
+    assert_says(rig.explain("four"), &["`b` is guaranteed 2 GPU (scaled down from 4"]);
+    rig.remove("four");
+    rig.report(node("y", "GPU=8"));
+    assert_eq!((rig.states("borrower three"), figures(&rig, "b")[0]), ("created created".into(), 4.));
+}
+
+#[test]
+fn a_borrower_first_runs_for_its_minimum() {
+    let mut rig = Rig::new("x GPU=8");
+    guarantee(&mut rig, "b", 8);
+    limit(&mut rig, "a", |rest| Namespace { min_runtime: secs(600), ..rest });
+    rig.create(soft("a", "borrower", "GPU=8"));
+    rig.until(100);
+    rig.create(firm("b", "owner", "GPU=8"));
+    assert_says(rig.explain("owner"), &["may run for 8m 20s more", "`min_runtime`"]);
+    rig.until(599);
+    assert_eq!(rig.states("borrower owner"), "created pending");
+    rig.until(600);
+    assert_eq!(rig.states("borrower owner"), "pending created");
+}
+
+#[test]
+fn the_namespace_that_has_had_less_goes_first_and_the_other_is_told() {
+    let mut rig = Rig::new("x GPU=8");
+    limit(&mut rig, "nlp", |rest| Namespace { weight: Amount::whole(2), ..rest });
+    rig.create(firm("vision", "first", "GPU=8"));
+    rig.until(3600);
+    rig.create(firm("vision", "second", "GPU=8"));
+    rig.create(firm("nlp", "later", "GPU=8"));
+    assert_says(rig.explain("second"), &["`vision` has had 3.0 times its share lately", "`nlp`, which has had less"]);
+    assert!(!rig.explain("later").to_string().contains("its share"));
+    rig.remove("first");
+    assert_eq!(rig.states("second later"), "pending created");
+}
+
+#[test]
+fn limits_that_contradict_each_other_are_refused_by_name() {
+    let amounts = |gpus: &str| QuotaUpdate::parse(false, [("GPU", gpus)]).unwrap();
+    let both = NamespaceUpdate { quota: amounts("4"), guarantee: amounts("4"), ..Default::default() };
+    let limits = Namespace::new("a".into()).updated(both).unwrap();
+    let lower = limits.clone().updated(NamespaceUpdate { quota: amounts("3"), ..Default::default() });
+    let said = "guarantee.GPU: a guarantee of 4 GPU is above the namespace's quota of 3";
+    assert_eq!(lower.unwrap_err().to_string(), said);
+    let nothing = limits.updated(NamespaceUpdate { guarantee: amounts("0"), ..Default::default() });
+    assert_eq!(nothing.unwrap().guarantee, Quota::default());
+    assert!([0.0, -1.0, f64::NAN, f64::INFINITY].iter().all(|weight| Namespace::checked_weight(*weight).is_err()));
+}
+
+const TEAMS: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Debug, Clone)]
+enum Step {
+    Create { team: usize, size: u32, preemptible: bool, priority: i32 },
+    Remove(usize),
+    Wait(u64),
+}
+
+fn any_step() -> impl Arbitrary<Value = Step> {
+    prop_oneof![
+        6 => (0..3_usize, 1..5_u32, proptest::bool::weighted(0.7), 0..3)
+            .prop_map(|(team, size, preemptible, priority)| Step::Create { team, size, preemptible, priority }),
+        3 => (0..100_usize).prop_map(Step::Remove),
+        1 => (1..200_u64).prop_map(Step::Wait),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    /// Bundles of one GPU fit anywhere, so only the rules of sharing decide.
+    #[test]
+    fn guarantees_hold_whatever_the_others_do(set in vec(0..10_u32, 3), steps in vec(any_step(), 0..60)) {
+        let mut rig = Rig::new("x GPU=8; y GPU=8");
+        TEAMS.iter().zip(&set).for_each(|(team, gpus)| guarantee(&mut rig, team, *gpus));
+        let scale = (16.0 / f64::from(set.iter().sum::<u32>())).min(1.0);
+        for step in steps {
+            let (before, seen) = (TEAMS.map(|team| figures(&rig, team)), rig.events.len());
+            let live = |rig: &Rig| rig.scheduler.groups(None).filter(|it| !it.state.is_removed()).cloned().collect();
+            let groups: Vec<Arc<Group>> = live(&rig);
+            match step {
+                Step::Create { team, size, preemptible, priority } => {
+                    rig.create(GroupSpec { preemptible, priority, ..firm(TEAMS[team], "", &format!("GPU=1 x{size}")) });
+                }
+                Step::Remove(pick) if !groups.is_empty() => _ = rig.step(|s| s.remove_group(groups[pick % groups.len()].id)),
+                Step::Remove(_) => {}
+                Step::Wait(seconds) => rig.step(|s| s.advance(s.now() + secs(seconds))),
+            }
+            let groups: Vec<Arc<Group>> = live(&rig);
+            let size = |group: &Arc<Group>| f64::from(group.spec.bundles.len());
+            let (mut firm_or_guaranteed, mut starved) = (0.0, None);
+            for (number, team) in TEAMS.iter().enumerate() {
+                let [guaranteed, held, ..] = figures(&rig, team);
+                prop_assert!((guaranteed - f64::from(set[number]) * scale).abs() < 1e-3);
+                let own = groups.iter().filter(|group| group.spec.namespace == *team);
+                let firm = own.clone().filter(|group| group.holds_room() && !group.spec.preemptible);
+                firm_or_guaranteed += firm.map(size).sum::<f64>().max(guaranteed);
+                let mut waiting = own.filter(|group| group.state.is_waiting());
+                starved = starved.or(waiting.find(|group| held + size(group) <= guaranteed).map(|group| group.id));
+
+                let of_team = |name: &GroupName| name.namespace == *team;
+                let evicted_by = |foreign: bool| rig.events[seen..].iter().any(|event| match &event.kind {
+                    EventKind::Evicted { for_group } => event.group.as_ref().is_some_and(of_team) && of_team(for_group) != foreign,
+                    _ => false,
+                });
+                let placed = rig.events[seen..].iter().any(|event| {
+                    matches!(event.kind, EventKind::Placed { .. }) && event.group.as_ref().is_some_and(of_team)
+                });
+                prop_assert!(!evicted_by(true) || placed || before[number][1] > guaranteed, "{team} lost guaranteed room");
+            }
+            prop_assert!(firm_or_guaranteed < 16.001, "work that cannot be evicted took guaranteed room");
+            prop_assert_eq!(starved, None, "it waits within its guarantee: {:?}", TEAMS.map(|team| figures(&rig, team)));
+        }
+    }
+}
