@@ -25,9 +25,18 @@ const CACHE_BYTES: usize = 2 << 20;
 
 pub struct Folder {
     path: PathBuf,
-    lock: Arc<File>,
+    lock: Arc<Lock>,
     current: Mutex<Weak<Opened>>,
     interrupted: AtomicBool,
+}
+
+/// Closing the descriptor would not be enough: a child process that is being started has a copy of it.
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
 }
 
 impl Folder {
@@ -43,7 +52,7 @@ impl Folder {
             }
             TryLockError::Error(error) => unusable(error),
         })?;
-        Ok(Self { path: path.into(), lock: Arc::new(lock), current: Mutex::default(), interrupted: false.into() })
+        Ok(Self { path: path.into(), lock: Arc::new(Lock(lock)), current: Mutex::default(), interrupted: false.into() })
     }
 
     fn open_file(&self) -> Result<Arc<Opened>, Error> {
@@ -73,7 +82,7 @@ impl Folder {
         transaction.commit()?;
         database.close()?;
         fs::rename(draft, file)?;
-        Ok(self.lock.sync_all()?)
+        Ok(self.lock.0.sync_all()?)
     }
 }
 
@@ -140,7 +149,7 @@ struct Opened {
     file: PathBuf,
     database: RwLock<Option<Database>>,
     open: AtomicBool,
-    _lock: Arc<File>,
+    _lock: Arc<Lock>,
 }
 
 impl Opened {
@@ -194,5 +203,19 @@ impl Writer for Opened {
         let mut database = self.database.write().expect("no holder panics");
         *database = None;
         self.open.store(false, Ordering::Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_ends_with_the_store_though_a_child_has_its_descriptor() {
+        let path = tempfile::tempdir().unwrap();
+        let folder = Folder::open(path.path()).unwrap();
+        let _inherited = folder.lock.0.try_clone().unwrap();
+        drop(folder);
+        Folder::open(path.path()).unwrap();
     }
 }
