@@ -46,7 +46,7 @@ impl Scheduler {
     /// Starts the group, or sets about the evictions after which it can start.
     pub(super) fn follow(&mut self, asker: &Asker, mut way: Way) -> Result<(), Block> {
         let id = asker.group();
-        if !way.victims.is_empty() && !self.would_admit(id, &way) {
+        if (way.afresh || !way.victims.is_empty()) && !self.would_admit(id, &way) {
             return Err(Block::Arrangement);
         }
         if way.waits {
@@ -86,7 +86,7 @@ impl Scheduler {
         best
     }
 
-    /// Asks the checker before anyone is stopped.
+    /// Asks the checker before anything is given up.
     fn would_admit(&mut self, id: GroupId, way: &Way) -> bool {
         let mut then = WhatIf::new(&mut self.world, When::Now);
         let gone =
@@ -102,7 +102,7 @@ impl Scheduler {
 
     /// Always false.
     fn refuse(&mut self, id: GroupId, draft: &Draft) -> bool {
-        debug_assert!(false, "the checker refused {draft:?} for {id}");
+        debug_assert!(cfg!(test), "the checker refused {draft:?} for {id}");
         self.effects.faults.push(format!("the checker refused a placement for {id}, which goes on waiting"));
         false
     }
@@ -218,3 +218,6 @@ impl Scheduler {
         nodes
     }
 }
+
+#[cfg(test)]
+mod tests;

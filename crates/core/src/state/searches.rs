@@ -255,3 +255,24 @@ impl Searches {
         self.memos.retain(|_, memo| memo.is_running());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Bundles, Layout, ResourceOrder};
+
+    #[test]
+    fn a_running_search_is_remembered_until_it_ends() {
+        let thinnings: [fn(&mut Searches); 2] = [Searches::void_proofs, |all| all.make_space(MOST_REMEMBERED + 1)];
+        for thin_out in thinnings {
+            let demand = Demand::whole(&Bundles::default(), &Layout::default(), &ResourceOrder::default());
+            let (key, mut searches) =
+                ((Arc::new(demand), Subject::Now), Searches { running: 1, ..Searches::default() });
+            searches.memos.insert(key.clone(), Memo::Running { whole: false });
+            thin_out(&mut searches);
+            let memo = Memo::Done { conclusion: Conclusion::Spots(Vec::new()), round: 0 };
+            searches.finish(SearchResult { key, epoch: 0, node_count: 1, memo });
+            assert!(!searches.is_busy(), "its turn is never given back");
+        }
+    }
+}

@@ -49,3 +49,18 @@ fn what_a_search_found_is_checked_against_the_ledger() {
     rig.remove("first");
     assert_eq!(rig.states("hard"), "created");
 }
+
+#[test]
+fn searches_go_on_however_often_the_cluster_changes_under_them() {
+    let (mut rig, spec) = puzzle();
+    rig.scheduler.create_group(Arc::new(spec), Origin::default()).unwrap();
+    // More rounds than may run at once.
+    for round in 0..20 {
+        let jobs = rig.scheduler.take_searches();
+        assert!(!jobs.is_empty(), "round {round}");
+        rig.scheduler.report_nodes(vec![node("n0", &format!("a=10000 b=10000 CPU=1 round:{round}"))]);
+        jobs.into_iter().for_each(|job| rig.scheduler.finish_search(job.give_up()));
+    }
+    rig.step(|_| ());
+    assert_eq!(rig.states("hard"), "created");
+}
