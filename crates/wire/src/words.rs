@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use itertools::Itertools;
 use stook_api::{Timestamp, v1};
+use stook_core::{Resource, Total, counted};
 
 use crate::parse;
 pub use crate::spec::facts as group_facts;
@@ -40,6 +41,25 @@ pub fn pairs(pairs: &BTreeMap<String, String>) -> String {
 pub fn clock(time: Timestamp) -> String {
     let time = jiff::Timestamp::from_second(time.seconds).unwrap_or_default();
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+pub fn reconnecting(nodes: u32) -> String {
+    format!("The server has just started, and agents are reconnecting: {} yet to report.", counted(nodes, "node"))
+}
+
+/// `0B` or `36.00GiB`, rounded as in `ray status`.
+pub fn bytes(amount: Total) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let mut scaled = units.into_iter().map(|(shift, unit)| (amount.as_f64() / (1_u64 << shift) as f64, unit));
+    match scaled.find(|(size, _)| *size >= 1.0) {
+        Some((size, unit)) => format!("{size:.2}{unit}"),
+        None => format!("{amount}B"),
+    }
+}
+
+/// `1.5` or `36GiB`, rounded as the status has it.
+pub fn usage_figure(resource: &Resource, amount: Total) -> String {
+    if resource.is_bytes() { bytes(amount).replace(".00", "") } else { amount.to_string() }
 }
 
 /// `1 × {CPU: 2}, 4 × {GPU: 8} on zone=a`, for the first few runs of equal bundles.

@@ -33,7 +33,7 @@ pub fn list(nodes: &[v1::Node]) -> String {
         let free = |name: &str| {
             let usage = node.usage.iter().find(|usage| usage.resource == name);
             usage
-                .map(|usage| format!("{}/{}", figure(name, &usage.free), figure(name, &usage.total)))
+                .map(|usage| format!("{}/{}", usage_figure(name, &usage.free), usage_figure(name, &usage.total)))
                 .unwrap_or_default()
         };
         let [name, node_type] = [&node.name, &node.r#type].map(String::clone);
@@ -54,11 +54,12 @@ pub fn details(node: &v1::Node) -> String {
         ("Address", node.address.clone()),
         ("Labels", pairs(&node.labels)),
         ("Leases", when(node.lease_count > 0, node.lease_count.to_string())),
+        ("Held for", first_few(node.held_for.iter().map(|group| mentioned(Some(group))))),
     ]);
     let usage = node.usage.iter().map(|usage| {
         let name = &usage.resource;
         let [total, used, reserved, free] =
-            [&usage.total, &usage.used, &usage.reserved, &usage.free].map(|text| figure(name, text));
+            [&usage.total, &usage.used, &usage.reserved, &usage.free].map(|text| usage_figure(name, text));
         [name.clone(), total, used, reserved, free, when(name == "GPU", figure(name, &usage.stranded))]
     });
     let gpus = node.gpus.iter().enumerate().map(|(number, gpu)| {

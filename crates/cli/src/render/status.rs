@@ -73,15 +73,7 @@ fn by_resource(usages: &[v1::Usage], most: usize, line: fn(&v1::Usage) -> String
 /// `44.0`, or for memory `0B` and `36.00GiB`.
 fn amount(name: &str, text: &str) -> String {
     let amount = total(name, text);
-    if !resource(name).is_bytes() {
-        return demand::decimal(amount);
-    }
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    let mut scaled = units.into_iter().map(|(shift, unit)| (amount.as_f64() / (1_u64 << shift) as f64, unit));
-    match scaled.find(|(size, _)| *size >= 1.0) {
-        Some((size, unit)) => format!("{size:.2}{unit}"),
-        None => format!("{amount}B"),
-    }
+    if resource(name).is_bytes() { stook_wire::words::bytes(amount) } else { demand::decimal(amount) }
 }
 
 fn usage(usage: &v1::Usage) -> String {
@@ -133,7 +125,9 @@ fn scheduling(status: &v1::Status, most: usize) -> String {
     });
     let with_quota = status.namespaces.iter().filter(|namespace| !namespace.quota.is_empty()).collect_vec();
     let quotas = with_quota.into_iter().map(|it| format!("{}: {}", it.name, namespace::quota(it)));
-    let more_waiting = and_more(status.waiting.len(), status.waiting_count as usize, "; see `stook group list`");
+    let is_cut = status.waiting.len() >= stook_core::limits::GROUPS_IN_STATUS;
+    let rest = if is_cut { "; see `stook group list`" } else { " in other namespaces" };
+    let more_waiting = and_more(status.waiting.len(), status.waiting_count as usize, rest);
     let more_unused = and_more(status.unused.len(), status.unused_count as usize, "");
     let groups = format!("{} placed, {} waiting", status.placed_count, status.waiting_count);
     chapter(
@@ -151,12 +145,11 @@ fn scheduling(status: &v1::Status, most: usize) -> String {
 
 fn notices(status: &v1::Status) -> impl Iterator<Item = String> {
     let suspended = "More than a third of the nodes are silent, so none is declared lost. Check the network.";
+    let (awaited, silent) = (status.reconnecting_count, status.silent_count.saturating_sub(status.reconnecting_count));
     [
         when(status.losses_suspended, suspended),
-        when(
-            status.silent_count > 0,
-            format!("{} silent, and taking nothing new.", counted(status.silent_count, "node")),
-        ),
+        when(awaited > 0, stook_wire::words::reconnecting(awaited)),
+        when(silent > 0, format!("{} silent, and taking nothing new.", counted(silent, "node"))),
         when(
             status.drained_count > 0,
             format!("{} drained, and taking nothing new.", counted(status.drained_count, "node")),

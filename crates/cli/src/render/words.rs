@@ -59,6 +59,11 @@ pub fn figure(name: &str, text: &str) -> String {
     resource(name).figure(total(name, text))
 }
 
+/// The same, rounded as the status has it.
+pub fn usage_figure(name: &str, text: &str) -> String {
+    stook_wire::words::usage_figure(&resource(name), total(name, text))
+}
+
 /// `8 CPU, 16GiB memory`.
 pub fn amounts(resources: &Pairs) -> String {
     resources.iter().map(|(name, text)| resource(name).quantity(total(name, text))).join(", ")

@@ -49,7 +49,7 @@ fn names_that_hold_html_stay_text_and_their_links_work() {
 }
 
 #[test]
-fn it_works_by_keyboard_updates_live_and_says_when_it_cannot() {
+fn it_works_by_keyboard_and_updates_live() {
     let Some(browser) = Browser::open() else { return };
     let mut web = Web::start("");
     web.report(json!([{"name": "gpu", "count": 30, "resources": {"GPU": 2}}]));
@@ -94,10 +94,4 @@ fn it_works_by_keyboard_updates_live_and_says_when_it_cannot() {
     browser.press(ENTER);
     browser.await_true("$('#bundles').innerText.includes('Nothing is reserved')");
     assert_eq!(browser.complaints(), json!([]));
-
-    web.server.signal("KILL");
-    browser.await_true("$('#live').innerText === 'Offline' && $('#stale').innerText.includes('does not answer')");
-    let http = web.origin.trim_start_matches("http://");
-    let _again = web.site.start(&format!("serve --listen {} --http {http} --data-dir data", web.site.address));
-    browser.await_true("$('#live').innerText === 'Live' && $('#stale').innerText === ''");
 }

@@ -90,6 +90,17 @@ impl Browser {
         self.ask("goog/cdp/execute", json!({"cmd": "Emulation.setEmulatedMedia", "params": params}));
     }
 
+    pub fn be_a_phone(&self) {
+        let params = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": true});
+        self.ask("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
+    }
+
+    /// The text of each element that `selector` finds.
+    #[track_caller]
+    pub fn texts(&self, selector: &str) -> Value {
+        self.eval(&format!("[...document.querySelectorAll({selector:?})].map((found) => found.innerText.trim())"))
+    }
+
     /// Script errors, failed loads and breaches of the page's policy, since the last call.
     pub fn complaints(&self) -> Value {
         self.ask("se/log", json!({"type": "browser"}))

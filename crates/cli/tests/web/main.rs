@@ -3,8 +3,14 @@
 mod access;
 mod browser;
 mod chromium;
+#[path = "../../../store/tests/store/etcd_cluster.rs"]
+mod etcd_cluster;
+mod figures;
+mod layout;
+mod liveness;
 mod metrics;
 mod pages;
+mod search;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -37,18 +43,29 @@ impl Web {
 
     /// With an admin, a viewer, an agent and a user of namespace `red`, whose tokens are in `access/NAME.token`.
     fn secured() -> Self {
+        Self::secured_with("")
+    }
+
+    fn secured_with(flags: &str) -> Self {
         let site = Site::new();
         site.ok("access init --access-dir access --host localhost");
         site.ok("access add viewer --access-dir access --role viewer --token-to access/viewer.token");
         site.ok("access add user --access-dir access --role user --namespace red --token-to access/user.token");
-        Self::on(site, "--credentials access/credentials.yaml")
+        Self::on(site, &format!("--credentials access/credentials.yaml {flags}"))
     }
 
     fn on(site: Site, flags: &str) -> Self {
         let server = site.serve(flags);
-        let origin = || Some(server.log().split_once("dashboard on ")?.1.split_once('\n')?.0.to_owned());
-        eventually("the server names its dashboard", || origin().is_some());
-        Self { origin: origin().unwrap(), server, agent: None, site }
+        Self { origin: origin_of(&server), server, agent: None, site }
+    }
+
+    /// Kills the server, and starts another on the same data and ports.
+    fn restart(&mut self, flags: &str) {
+        _ = self.server.child.kill();
+        self.server.wait();
+        let (grpc, http) = (&self.site.address, self.origin.trim_start_matches("http://"));
+        self.server = self.site.start(&format!("serve --listen {grpc} --http {http} --data-dir data {flags}"));
+        eventually("the server leads", || self.site.run("status").code == Some(0));
     }
 
     fn token(&self, name: &str) -> String {
@@ -107,6 +124,12 @@ impl Web {
         });
         page
     }
+}
+
+fn origin_of(server: &Process) -> String {
+    let origin = || Some(server.log().split_once("dashboard on ")?.1.split_once('\n')?.0.to_owned());
+    eventually("the server names its dashboard", || origin().is_some());
+    origin().unwrap()
 }
 
 fn client() -> ureq::Agent {

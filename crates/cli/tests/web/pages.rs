@@ -14,6 +14,7 @@ fn an_empty_cluster_says_what_to_do_and_bad_links_say_what_is_wrong() {
     for (path, status, cause) in [
         ("/node?node=absent", 404, "absent"),
         ("/group?group=pg-9", 404, "pg-9"),
+        ("/absent", 404, "no such page"),
         ("/node", 400, "the name is empty"),
         ("/node?node=%1B", 400, "control"),
         ("/nodes?page=x", 400, "page"),

@@ -49,10 +49,18 @@ impl Display for Explanation {
         f.write_str(match self.verdict {
             Verdict::Fits => "The group fits.",
             Verdict::NotNow => "The group cannot start now.",
+            Verdict::Never if self.reasons.iter().any(is_limit) => "The group cannot start under the present limits.",
             Verdict::Never => "The group does not fit this cluster, even when it is empty.",
             Verdict::Undecided => "No placement is known yet.",
         })?;
         self.reasons.iter().try_for_each(|reason| write!(f, " {reason}"))
+    }
+}
+
+fn is_limit(reason: &Reason) -> bool {
+    match reason {
+        Reason::OverQuota { asked, quota, .. } => asked > quota,
+        _ => matches!(reason, Reason::Guaranteed { .. }),
     }
 }
 
@@ -94,6 +102,9 @@ impl Display for Reason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoNodes => f.write_str("No node takes bundles: none has joined, or all are silent, drained or lost. If no agent runs, start one."),
+            Self::Reconnecting { nodes } => {
+                write!(f, "The server has just started, and agents are reconnecting: it has yet to hear from {nodes}.")
+            }
             Self::UnknownResource { resource, asked, nearest } => {
                 let (asked, nearest) = (resource.quantity(*asked), nearest_word(nearest));
                 write!(f, "It needs {asked}, and the cluster has 0: no node has `{resource}`{nearest}. ")?;

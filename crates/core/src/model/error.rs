@@ -44,7 +44,7 @@ pub enum Refusal {
     NoSuchGroup(String),
     #[error("there is no node `{0}`")]
     NoSuchNode(Name),
-    #[error("the lease has ended")]
+    #[error("the lease has ended, or there was none with this id")]
     NoSuchLease,
     #[error("a group named `{0}` exists already; remove it or choose another name")]
     NameTaken(GroupName),
@@ -69,10 +69,11 @@ pub enum Refusal {
     #[error("bundle 0 of group `{0}` is not placed, so the group has no master address")]
     NoMaster(GroupName),
     #[error(
-        "the lease asks for {}, but namespace `{namespace}` has a quota of {} and holds {}",
-        resource.quantity(*asked), resource.figure(*quota), resource.figure(*reserved)
+        "the lease asks for {}, but namespace `{namespace}` has a quota of {} and holds {}{}",
+        resource.quantity(*asked), resource.figure(*quota), resource.figure(*reserved),
+        if claimed.0 > 0 { format!(", with {} kept for groups that wait", resource.figure(*claimed)) } else { String::new() }
     )]
-    LeaseOverQuota { namespace: Name, resource: Resource, asked: Total, reserved: Total, quota: Total },
+    LeaseOverQuota { namespace: Name, resource: Resource, asked: Total, reserved: Total, claimed: Total, quota: Total },
     #[error("the {resource} that is left is guaranteed to other namespaces, and a lease cannot be evicted")]
     LeaseGuaranteed { resource: Resource },
     #[error("group `{group}` has bundles 0 to {}, and no bundle {index}", count - 1)]

@@ -68,6 +68,10 @@ pub enum Extent {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reason {
     NoNodes,
+    /// These nodes could take its bundles, and have not reported since the server started.
+    Reconnecting {
+        nodes: Few<Name>,
+    },
     UnknownResource {
         resource: Resource,
         asked: Total,

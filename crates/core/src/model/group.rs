@@ -173,6 +173,15 @@ impl Group {
         }
     }
 
+    /// The time from which its present state has lasted. A pending group's waits add up, without its runs between them.
+    pub fn in_state_since(&self) -> Time {
+        match self.state {
+            GroupState::Pending => self.created_at + self.ran_for,
+            GroupState::Created => self.placed_at.unwrap_or(self.created_at),
+            GroupState::Rescheduling { since: at } | GroupState::Removed { at, .. } => at,
+        }
+    }
+
     pub(crate) fn is_now_or_never(&self) -> bool {
         self.placed_at.is_none() && self.spec.timeout.is_some_and(|timeout| timeout.is_zero())
     }

@@ -22,6 +22,9 @@ pub const SECONDS: u64 = 100 * 365 * 86_400;
 /// The footprint of the bundles that are listed for one node. A group of the most bundles fits.
 pub const LISTED_BYTES: usize = 32 << 20;
 
+/// The groups in each list of the status.
+pub const GROUPS_IN_STATUS: usize = 5;
+
 /// The rule for a limit that many share, where `total` and `own` include what is asked for.
 ///
 /// One alone can use the limit whole. Past it, each may still come up to a tenth of it, so that none can shut the others

@@ -19,6 +19,8 @@ pub struct Usage {
     pub free: Total,
     /// For GPU: the part of `free` that recent requests cannot use.
     pub stranded: Total,
+    /// Neither used, reserved nor free: on a node or device that takes nothing new, or held for a waiting group.
+    pub unavailable: Total,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -34,6 +36,8 @@ pub struct GpuUsage {
 pub struct NodeView {
     pub node: Arc<Node>,
     pub silent: bool,
+    /// It is silent only in that the server has just started.
+    pub reconnecting: bool,
     /// `None` while the node is active or lost.
     pub idle_since: Option<Time>,
     pub usage: Vec<(Resource, Usage)>,
@@ -97,6 +101,8 @@ pub struct Status {
     pub unused: Few<UnusedGroup>,
     pub namespaces: Vec<NamespaceView>,
     pub silent_count: u32,
+    /// Those of the silent nodes that are reconnecting.
+    pub reconnecting_count: u32,
     pub drained_count: u32,
     pub autoscaler_connected: bool,
 }

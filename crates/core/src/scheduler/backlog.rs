@@ -37,7 +37,7 @@ impl Scheduler {
                 self.chores.behind |= self.chores.unjudged.insert(head.group);
                 verdict_of(never.is_some_and(|(_, never)| never), self.queue.sleep(id).block)
             };
-            Backlog { verdict, broken, groups, since: self.groups.wait(head.group).map_or(self.now, |wait| wait.since) }
+            Backlog { verdict, broken, groups, since: self.groups.group(head.group).in_state_since() }
         };
         heads.into_iter().map(backlog).collect()
     }

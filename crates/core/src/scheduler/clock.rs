@@ -67,6 +67,7 @@ impl Scheduler {
                 let names = nodes.into_iter().map(|slot| self.world.fleet.node(slot).name().clone());
                 self.chores.doomed.extend(names.map(|name| (name, LossCause::DrainDeadline)));
             }
+            Timer::Suspicion(_, slot) => self.leave_suspect_gpus(slot),
             Timer::GraceOver(group) => _ = self.evictions.stale.insert(group),
             Timer::PromiseLapse(group) => self.lapse(group),
             Timer::ShieldFalls => {

@@ -62,6 +62,7 @@ impl Scheduler {
         let known = self.queue.class(class);
         let reusable = known.explained.as_ref().filter(|last| {
             (last.explanation.verdict, last.capacity_epoch) == (verdict, self.capacity_epoch)
+                && !last.explanation.reasons.iter().any(|reason| matches!(reason, Reason::Reconnecting { .. }))
                 && (last.revision == self.revision && last.at == self.now || self.now.since(last.at) < max_age)
         });
         let (head, demand) = (known.head(), known.key.demand.clone());
@@ -148,6 +149,16 @@ impl Scheduler {
         if limited && free {
             return Explanation { verdict, reasons };
         }
+        let awaited = if free { self.awaited.clone() } else { NodeSet::default() };
+        let awaited = self.world.placer(When::Empty).useful(demand, &awaited);
+        if !awaited.is_empty() {
+            reasons.push(Reason::Reconnecting { nodes: self.names(&awaited) });
+            let heard = self.world.now.open().clone();
+            // What is known of the few others would mislead.
+            if self.world.placer(When::Empty).useful(demand, &heard).len() <= awaited.len() {
+                return Explanation { verdict, reasons };
+            }
+        }
         // A group that is beyond repair does not fit afresh either, and that is the simpler thing to say.
         let whole = (!free && group.state.is_waiting()).then(|| self.whole_demand(group));
         let (demand, when) = (whole.as_ref().unwrap_or(demand), if free { When::Now } else { When::Empty });
@@ -164,7 +175,7 @@ impl Scheduler {
             reasons.extend(explain::tally(world, demand.shape(diagnosis.run), free));
         }
         // Advice for a group that may well fit is idle, and each variant of a hard group is hard to plan too.
-        let advised = demand.anchors.is_empty() && verdict != Verdict::Undecided;
+        let advised = demand.anchors.is_empty() && verdict != Verdict::Undecided && awaited.is_empty();
         let advice = advised.then(|| explain::advise(world, when, demand, diagnosis.run, &diagnosis.resource));
         drop(view);
         if free {
@@ -258,6 +269,7 @@ impl Scheduler {
     fn absentees(&mut self, demand: &Demand, when: When) -> Vec<Reason> {
         let mut closed = self.world.fleet.known().clone();
         closed.remove_all(self.world.placer(when).board.open());
+        closed.remove_all(&self.awaited);
         let mut extras: BTreeMap<Unavailable, Vec<Extra>> = BTreeMap::new();
         for slot in self.world.fleet.sorted(&closed) {
             let node = self.world.fleet.node(slot);

@@ -8,8 +8,7 @@ use itertools::Itertools;
 use super::{Scheduler, stirring::Stir};
 use crate::{
     Change, Devices, EventKind, GpuHealth, Group, GroupId, Key, Lease, LeaseChange, LeaseId, LeaseRequest, LeaseView,
-    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause, Time, Total,
-    Totals,
+    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause, Time, Totals,
     placement::{NodeSet, Room, Slot},
     policy::{Held, Threshold},
     state::{intake::Burden, ledger::Holding, timers::Timer},
@@ -71,13 +70,13 @@ impl Scheduler {
         if let Some(short) =
             scene.excess(&asker).map_err(|short| Refusal::LeaseGuaranteed { resource: short.resource })?.pop()
         {
-            let (asked, reserved, quota) = (short.asked, Total(short.held.0 + short.claimed.0), short.limit);
             return Err(Refusal::LeaseOverQuota {
                 namespace: asker.namespace,
                 resource: short.resource,
-                asked,
-                reserved,
-                quota,
+                asked: short.asked,
+                reserved: short.held,
+                claimed: short.claimed,
+                quota: short.limit,
             });
         }
         // What runs there is not known, so the lease could land on a busy GPU.

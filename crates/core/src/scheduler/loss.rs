@@ -94,7 +94,7 @@ impl Scheduler {
         indices
     }
 
-    fn lose_bundles(&mut self, id: GroupId, indices: &BTreeSet<u32>, cause: LossCause) {
+    pub(super) fn lose_bundles(&mut self, id: GroupId, indices: &BTreeSet<u32>, cause: LossCause) {
         if indices.is_empty() {
             return;
         }

@@ -23,6 +23,7 @@ mod reviewing;
 mod sharing;
 mod status;
 mod stirring;
+mod suspicion;
 mod verdicts;
 
 use std::{
@@ -61,6 +62,8 @@ pub struct Scheduler {
     groups: Registry,
     leases: leases::Index,
     intake: Intake,
+    /// The nodes in service that were restored, and whose agents are still expected to reconnect.
+    awaited: NodeSet,
     recent: Recent,
     constraints: Arc<Bundles>,
     /// `Some` while an autoscaler is connected.
@@ -122,6 +125,7 @@ impl Scheduler {
             groups: Registry::default(),
             leases: leases::Index::default(),
             intake: Intake::default(),
+            awaited: NodeSet::default(),
             recent: Recent::default(),
             constraints: Arc::default(),
             pending_nodes: None,

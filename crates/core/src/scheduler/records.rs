@@ -38,6 +38,7 @@ impl Scheduler {
         for node in nodes {
             let slot = scheduler.index_node(node);
             scheduler.ledger.touch(slot).silent = true;
+            scheduler.awaited.insert(slot);
         }
         scheduler.world.fleet.rank_nodes();
         // The removed first, in order of removal, so that a name ends up with its latest group.
@@ -63,6 +64,15 @@ impl Scheduler {
         scheduler.recall();
         scheduler.chores.behind = true;
         Ok(scheduler)
+    }
+
+    /// Restored nodes that have not reported by now are silent like any other, and no longer said to be reconnecting.
+    pub fn stop_awaiting_nodes(&mut self) {
+        self.awaited = NodeSet::default();
+    }
+
+    pub fn awaited_node_count(&self) -> usize {
+        self.awaited.len()
     }
 
     fn reserve_seats(&mut self, group: &Group) -> Result<(), Invalid> {

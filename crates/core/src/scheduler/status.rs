@@ -6,15 +6,14 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Amount, Devices, Few, Footprint, GpuUsage, HeldBundle, Name, NodeView, ONE, Resource, Status, Total, UnusedGroup,
-    Usage, limits,
+    Amount, Devices, Few, Footprint, GpuUsage, GroupName, HeldBundle, Name, NodeView, ONE, Resource, Status, Total,
+    UnusedGroup, Usage, limits,
     placement::{Demand, Room, Slot},
 };
 
 /// How long a failure is recent, and how long a group must be unused to be listed.
 const HOUR: Duration = Duration::from_hours(1);
 const FAILURES_LISTED: usize = 20;
-const GROUPS_LISTED: usize = 5;
 
 impl Scheduler {
     pub fn node(&self, name: &str) -> Option<NodeView> {
@@ -47,6 +46,13 @@ impl Scheduler {
         bundles.take(limits::BUNDLES_PER_GROUP as usize).take_while(fits).collect()
     }
 
+    /// The waiting groups for which room on the node is held, in the order of the queue.
+    pub fn holds_on(&self, name: &str) -> Vec<GroupName> {
+        let parts = self.world.fleet.slot(name).into_iter().flat_map(|slot| self.claims.on(slot));
+        let claims = parts.map(|part| &part.claim).sorted_by_key(|claim| claim.rank);
+        claims.map(|claim| self.groups.group(claim.group()).name()).collect()
+    }
+
     pub(super) fn view(&self, slot: Slot) -> NodeView {
         let (node, account, standing) =
             (self.world.fleet.node(slot), self.ledger.account(slot), self.ledger.standing(slot));
@@ -68,10 +74,12 @@ impl Scheduler {
             }
         }
 
-        let stranded = self.recent.stranded(free, &node.labels);
+        let stranded = self.recent.stranded(free, node);
         let stranded = |device: usize| Amount(if stranded.contains(device) { free.share(device).into() } else { 0 });
         let usage = |(resource, total): (&Resource, Amount)| {
+            let accounted: Total = [&outside, reserved, free].map(|room| room.get(resource)).into_iter().sum();
             let usage = Usage {
+                unavailable: Total((i128::from(total.0) - accounted.0).max(0)),
                 total: total.into(),
                 used: [inside.get(resource), outside.get(resource)].into_iter().sum(),
                 reserved: reserved.get(resource).into(),
@@ -95,6 +103,7 @@ impl Scheduler {
         NodeView {
             node: node.clone(),
             silent: account.silent,
+            reconnecting: self.awaited.contains(slot),
             idle_since: standing.idle_since,
             usage: node.resources.iter().map(usage).collect(),
             gpus: (0..node.gpus.len()).map(gpu).collect(),
@@ -129,7 +138,7 @@ impl Scheduler {
         let failures = self.census.lost.iter().rev().take_while(|((at, _), _)| *at + HOUR > self.now);
         let unused = self.groups.occupants.unused.iter().take_while(|(since, _)| *since + HOUR <= self.now);
         let unused = unused.filter(|(_, id)| wanted(&self.groups.group(*id).spec.namespace));
-        let waiting = self.waiting(&wanted).take(GROUPS_LISTED).cloned();
+        let waiting = self.waiting(&wanted).take(limits::GROUPS_IN_STATUS).cloned();
         Status {
             time: self.now,
             active: self.census.active.clone(),
@@ -141,7 +150,7 @@ impl Scheduler {
             demands: self.demands_in(&wanted),
             waiting: Few { first: waiting.collect(), count: self.queue.len() },
             placed_count: self.groups.occupants.whole_count,
-            unused: Few::of(unused, GROUPS_LISTED).map(|(since, id)| {
+            unused: Few::of(unused, limits::GROUPS_IN_STATUS).map(|(since, id)| {
                 let group = self.groups.group(*id);
                 let placed = |indices| group.placed_among(indices);
                 let reserved =
@@ -150,6 +159,7 @@ impl Scheduler {
             }),
             namespaces: self.namespaces().into_iter().filter(|view| wanted(&view.namespace.name)).collect(),
             silent_count: self.census.silent,
+            reconnecting_count: self.awaited.len() as u32,
             drained_count: self.census.drained,
             autoscaler_connected: self.pending_nodes.is_some(),
         }

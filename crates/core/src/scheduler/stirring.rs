@@ -85,7 +85,11 @@ impl Scheduler {
     fn sync_node(&mut self, slot: Slot) {
         self.meter.charge(25);
         self.sync_gpu_users(slot);
+        self.watch_suspect_gpus(slot);
         let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));
+        if self.awaited.contains(slot) && !(account.silent && node.is_in_service()) {
+            self.awaited.remove(slot);
+        }
         let closes = node.drain.map_or(Some(Time::NEVER), |drain| drain.deadline);
         let offer = (node.loss.is_none() && closes.is_some() && !account.silent).then(|| account.free(node));
         let (idle, overdraft) = (node.loss.is_none() && account.is_idle(), account.overdraft(node));

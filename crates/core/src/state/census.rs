@@ -86,6 +86,7 @@ impl Census {
             sum.used_in_groups += signed(usage.used_in_groups);
             sum.free += signed(usage.free);
             sum.stranded += signed(usage.stranded);
+            sum.unavailable += signed(usage.unavailable);
             if *sum == Usage::default() {
                 self.usage.remove(resource);
             }

@@ -163,6 +163,7 @@ pub struct Standing {
     pub closes: Time,
     pub overdraft: Resources,
     pub idle_since: Option<Time>,
+    pub suspect_gpus: Devices,
     /// The groups that are in use through a process on their GPUs.
     pub gpu_users: SmallVec<[GroupId; 2]>,
 }

@@ -15,6 +15,8 @@ pub enum Timer {
     /// Work on the node must begin to end.
     DrainNotice(NodeId, Slot),
     DrainDeadline(NodeId, Slot),
+    /// Unused bundles on the node have waited long enough for their suspect GPUs.
+    Suspicion(NodeId, Slot),
     GraceOver(GroupId),
     PromiseLapse(GroupId),
     /// A group has run for its namespace's `min_runtime`, and someone waits to evict it.

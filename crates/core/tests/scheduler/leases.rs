@@ -130,6 +130,19 @@ fn a_lease_outside_a_group_shares_the_quota_with_groups() {
 }
 
 #[test]
+fn a_refused_lease_is_told_of_quota_that_is_kept_for_a_waiting_group() {
+    let mut rig = Rig::new("a GPU=8");
+    set_quota(&mut rig, "4");
+    rig.add("placed", "GPU=3");
+    rig.add("waiting", "GPU=2");
+    rig.until(61);
+    let refusal = rig.lease("a", None, "GPU=1").unwrap_err();
+    assert_says(refusal, &["has a quota of 4 and holds 3, with 2 kept for groups that wait"]);
+    rig.add("large", "GPU=5");
+    assert_says(rig.explain("large"), &["The group cannot start under the present limits. Namespace"]);
+}
+
+#[test]
 fn a_node_that_takes_nothing_new_gives_leases_only_in_its_bundles() {
     let mut rig = Rig::new("a CPU=4");
     rig.add("g", "CPU=2");

@@ -169,3 +169,13 @@ fn stranded_gpu_is_what_no_recent_request_could_use() {
         assert_eq!(stranded(&mut rig), "0 0 0 0 = 0");
     }
 }
+
+#[test]
+fn a_whole_gpu_is_stranded_only_where_cpu_or_memory_is_spent() {
+    let mut rig = Rig::new("a GPU=8 CPU=96 model:A100; h GPU=8 CPU=8 model:H100");
+    let stranded = |rig: &mut Rig| rig.scheduler.usage(&Resource::Gpu).stranded.to_string();
+    rig.add("selective", "GPU=6 CPU=60 model:A100");
+    assert_eq!(stranded(&mut rig), "0");
+    rig.add("cpu", "CPU=30 model:A100");
+    assert_eq!(stranded(&mut rig), "2");
+}

@@ -54,6 +54,50 @@ fn an_unused_broken_group_is_placed_afresh_after_a_minute() {
 }
 
 #[test]
+fn a_restart_moves_no_broken_group_whose_node_has_not_reported() {
+    for runs in [true, false] {
+        let mut rig = Rig::new("a GPU=1 rack:1; b GPU=1 rack:1; c GPU=1 rack:2; d GPU=1 rack:2");
+        let layout = Layout { within: Some("rack".into()), ..Layout::default() };
+        rig.create(GroupSpec { layout, ..group("g", "GPU=1 x2") });
+        let busy = NodeReport { busy_gpus: vec![0], ..node("b", "GPU=1 rack:1") };
+        rig.report(busy.clone());
+        rig.fail("a");
+        rig.until(100);
+        rig.restart();
+        ["c", "d"].into_iter().for_each(|name| rig.report(node(name, "GPU=1 rack:2")));
+        rig.until(200);
+        assert_eq!(rig.seats("g"), "- b");
+        rig.report(if runs { busy } else { node("b", "GPU=1 rack:1") });
+        assert_eq!(rig.seats("g"), if runs { "- b" } else { "c d" });
+    }
+}
+
+#[test]
+fn after_a_restart_explanations_say_that_agents_are_reconnecting() {
+    let mut rig = Rig::new("a GPU=1 zone:1; b GPU=1 zone:2; c CPU=1");
+    ["first", "second"].into_iter().for_each(|name| _ = rig.add(name, "GPU=1 zone:2"));
+    rig.add("never", "GPU=2");
+    rig.restart();
+    for reported in [None, Some(node("a", "GPU=1 zone:1"))] {
+        reported.into_iter().for_each(|report| rig.report(report));
+        assert_eq!(
+            rig.explain("second").to_string(),
+            "The group cannot start now. The server has just started, and agents are reconnecting: \
+             it has yet to hear from `b`. It is number 1 of 2 in the queue."
+        );
+    }
+    assert_eq!((rig.explain("never").verdict, rig.scheduler.status().reconnecting_count), (Verdict::Never, 2));
+    rig.report(node("b", "GPU=1 zone:2"));
+    assert!(!rig.explain("second").to_string().contains("reconnecting"));
+
+    rig.add("cpu", "CPU=1");
+    assert_says(rig.explain("cpu"), &["reconnecting"]);
+    rig.step(Scheduler::stop_awaiting_nodes);
+    assert_says(rig.explain("cpu"), &["with the silent node `c`"]);
+    assert_eq!(rig.scheduler.status().reconnecting_count, 0);
+}
+
+#[test]
 fn a_younger_broken_group_gives_way_to_an_older_one() {
     let mut rig = Rig::new("a CPU=1; b CPU=1; c CPU=1; d CPU=1");
     ["old", "young"].into_iter().for_each(|name| _ = rig.add(name, "CPU=1 x2"));
@@ -119,6 +163,36 @@ fn a_suspect_gpu_keeps_its_bundle_takes_nothing_new_and_says_why() {
     assert_eq!(rig.lease("a", Some("old"), "GPU=1").unwrap().gpu_ids, ["q"]);
     rig.report(with_gpus("p q r"));
     assert_eq!(rig.states("old new"), "created created");
+}
+
+#[test]
+fn an_unused_bundle_leaves_a_gpu_that_stays_suspect() {
+    let mut rig = Rig::new("");
+    let report = |gpus| NodeReport { busy_gpus: vec![0], ..with_gpus(gpus) };
+    rig.report(with_gpus("p q r s"));
+    ["running", "unused"].into_iter().for_each(|name| _ = rig.add(name, "GPU=1"));
+    let devices = |rig: &Rig| ["running", "unused"].map(|name| rig.get(name).seats[0].gpus);
+    for (second, gpus) in [(0, "p? q? r s"), (30, "p q r s"), (40, "p? q? r s")] {
+        rig.until(second);
+        rig.report(report(gpus));
+    }
+    rig.until(99);
+    assert_eq!(devices(&rig), [0, 1].map(Devices::one));
+    rig.until(100);
+    assert_eq!(devices(&rig), [0, 2].map(Devices::one));
+}
+
+#[test]
+fn a_suspect_gpu_stops_no_work_in_other_bundles() {
+    let mut rig = Rig::new("");
+    rig.report(with_gpus("p q r"));
+    rig.create(GroupSpec { on_node_loss: LossPolicy::Restart, ..group("g", "GPU=1 x2") });
+    rig.report(NodeReport { busy_gpus: vec![0], ..with_gpus("p q? r") });
+    rig.until(600);
+    assert_eq!(rig.get("g").seats[1].gpus, Devices::one(1));
+    rig.report(with_gpus("p q? r"));
+    rig.until(660);
+    assert_eq!(rig.get("g").seats[1].gpus, Devices::one(2));
 }
 
 #[test]

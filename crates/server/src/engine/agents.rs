@@ -48,8 +48,9 @@ impl Engine {
         self.liveness.pulses()
     }
 
+    /// Not while agents are reconnecting after a start, as that is no outage.
     pub fn losses_suspended(&self) -> bool {
-        self.liveness.losses_suspended()
+        self.liveness.losses_suspended() && self.scheduler.awaited_node_count() == 0
     }
 
     #[cfg(test)]
@@ -109,6 +110,9 @@ impl Engine {
     pub(super) fn sweep_nodes(&mut self, listened: Duration) {
         let was_suspended = self.losses_suspended();
         let findings = self.liveness.sweep(listened);
+        if self.liveness.has_settled() {
+            self.scheduler.stop_awaiting_nodes();
+        }
         self.log_losses(&findings.lost, was_suspended);
         let mut news = self.apply(&Caller::default(), findings);
         self.agents.since_round += listened;

@@ -75,12 +75,14 @@ impl Cluster for Api {
         let (caller, request) = open(request);
         let node = name(&request.name)?;
         let read = move |engine: &mut Engine| {
-            Ok((engine.node(&caller, &node)?, super::leases::page_on(engine, &caller, &node), engine.now()))
+            let (leases, holds) = (super::leases::page_on(engine, &caller, &node), engine.holds_on(&caller, &node));
+            Ok((engine.node(&caller, &node)?, leases, holds, engine.now()))
         };
-        let ((view, bundles), leases, now) = self.call(read).await?;
+        let ((view, bundles), leases, holds, now) = self.call(read).await?;
         respond(bundles.len() + leases.len(), move || v1::Node {
             leases: leases.iter().map(|lease| show::lease(lease, now)).collect(),
             bundles: bundles.iter().map(show::held_bundle).collect(),
+            held_for: holds.iter().map(show::group_name).collect(),
             ..show::node(&view)
         })
         .await

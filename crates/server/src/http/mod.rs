@@ -12,7 +12,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
-    routing::{MethodRouter, get},
+    routing::{MethodRouter, any, get},
 };
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
@@ -66,7 +66,7 @@ pub fn router(api: Api, address: SocketAddr) -> Router {
     };
     let site = Site { api, snapshots: Arc::default(), writers: Arc::new(Semaphore::new(2)) };
     let router = routes().into_iter().fold(Router::new(), add);
-    let router = router.fallback(async || (StatusCode::NOT_FOUND, "there is no such page\n"));
+    let router = router.fallback_service(any(dashboard::unknown).layer(from_fn_with_state(Need::Read, guard::admit)));
     router.layer(from_fn_with_state(address, guard::shield)).with_state(site)
 }
 

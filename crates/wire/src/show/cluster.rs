@@ -10,7 +10,7 @@ use stook_core::{
 
 use super::{amounts, bundle, bundles, devices, group_name, group_summary, strategy, text, time};
 
-/// Without its `bundles` and `leases`.
+/// Without its `bundles`, `leases` and `held_for`.
 pub fn node(view: &NodeView) -> v1::Node {
     let node = &view.node;
     let state = match (node.loss, view.idle_since) {
@@ -38,6 +38,7 @@ pub fn node(view: &NodeView) -> v1::Node {
         lease_count: view.lease_count,
         bundles: Vec::new(),
         leases: Vec::new(),
+        held_for: Vec::new(),
     }
 }
 
@@ -160,6 +161,7 @@ pub fn status(status: &Status, explanations: &[Option<Explanation>]) -> v1::Stat
         unused_count: status.unused.count as u32,
         namespaces: status.namespaces.iter().map(namespace).collect(),
         silent_count: status.silent_count,
+        reconnecting_count: status.reconnecting_count,
         drained_count: status.drained_count,
         autoscaler_connected: status.autoscaler_connected,
         ..Default::default()

@@ -23,6 +23,7 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
     let none = v1::Reason::default;
     match reason {
         Reason::NoNodes => (Kind::NoNodes, none()),
+        Reason::Reconnecting { nodes } => (Kind::Reconnecting, v1::Reason { nodes: names(&nodes.first), ..none() }),
         Reason::UnknownResource { resource, asked, nearest } => {
             let nearest = nearest.as_ref().map(text).unwrap_or_default();
             (Kind::UnknownResource, v1::Reason { nearest, ..figures(resource, asked, 0) })

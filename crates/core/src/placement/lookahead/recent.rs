@@ -8,9 +8,8 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 
 use crate::{
-    Amount, Devices, GroupSpec, Labels, Node, ONE, RecentShapes, Resource, Resources, Run, Selector, Shape, Strategy,
-    limits,
-    placement::{Room, share_of},
+    Amount, Devices, GroupSpec, Node, ONE, RecentShapes, Resource, Resources, Run, Selector, Shape, Strategy, limits,
+    placement::{Room, WHOLE, share_of},
 };
 
 const MOST_SHAPES: usize = 512;
@@ -161,13 +160,22 @@ impl Recent {
         busiest.map(niche).sorted().collect()
     }
 
-    /// The devices of a node that no remembered shape could be given. None while no shape is remembered.
-    pub fn stranded(&self, free: &Room, labels: &Labels) -> Devices {
+    /// The slivers of a node that no remembered shape could be given, and its whole devices if their CPU or memory is
+    /// spent. None while no shape is remembered.
+    pub fn stranded(&self, free: &Room, node: &Node) -> Devices {
         if self.least.is_empty() {
             return Devices::NONE;
         }
-        let fitting = self.least.iter().filter(|shape| free.fits(&shape.resources) && shape.selector.matches(labels));
+        let fitting =
+            self.least.iter().filter(|shape| free.fits(&shape.resources) && shape.selector.matches(&node.labels));
         let smallest = fitting.map(|shape| share_of(&shape.resources)).min();
+        // Each device needs what the shape asks for one, but no more than the node has for one.
+        let feeds = |Shape { resources: ask, .. }: &Shape| {
+            let each = |all: &Resources, resource: &Resource| all.get(resource).0 / (all.gpu().0 / ONE).max(1);
+            let need = |resource: &Resource| each(ask, resource).min(each(&node.resources, resource));
+            [Resource::Cpu, Resource::Memory].iter().all(|resource| free.get(resource).0 >= need(resource))
+        };
+        let smallest = smallest.or_else(|| self.least.iter().any(|shape| feeds(shape)).then_some(WHOLE));
         (0..free.shares.len()).filter(|device| smallest.is_none_or(|share| free.share(*device) < share)).collect()
     }
 

@@ -116,13 +116,16 @@ pub struct Liveness {
     drained: HashSet<Name>,
     last_id: u64,
     suspended: bool,
+    /// Since the start, less any stalls.
+    listened: Duration,
 }
 
 impl Liveness {
     /// `restored` nodes count as silent from now.
     pub fn new(timing: Timing, restored: impl IntoIterator<Item = Name>) -> Self {
-        let (pulses, sessions, owners, claimants, drained) = Default::default();
-        let mut liveness = Self { timing, pulses, sessions, owners, claimants, drained, last_id: 0, suspended: false };
+        let (pulses, sessions, owners, claimants, drained, listened) = Default::default();
+        let mut liveness =
+            Self { timing, pulses, sessions, owners, claimants, drained, last_id: 0, suspended: false, listened };
         liveness.orphan(restored.into_iter().collect());
         liveness
     }
@@ -152,6 +155,11 @@ impl Liveness {
     /// Whether so many nodes are silent that none is declared lost.
     pub fn losses_suspended(&self) -> bool {
         self.suspended
+    }
+
+    /// Whether the agents of restored nodes have had their time to reconnect.
+    pub fn has_settled(&self) -> bool {
+        self.listened >= self.timing.timeout
     }
 
     pub fn owner(&self, node: &str) -> Option<SessionId> {
@@ -309,6 +317,7 @@ impl Liveness {
 
     /// `listened` is the time since the last sweep, less any stall.
     pub fn sweep(&mut self, listened: Duration) -> Findings {
+        self.listened += listened;
         let (mut back, mut quiet) = (Vec::new(), Vec::new());
         let (timing, mut findings) = (self.timing, Findings::default());
         for mut pulse in self.pulses.0.iter_mut() {

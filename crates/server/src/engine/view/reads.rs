@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use stook_core::{
-    Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupRef, GroupSpec, HeldBundle, Lease,
-    LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Status, Time, Verdict,
+    Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupName, GroupRef, GroupSpec, HeldBundle,
+    Lease, LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Status, Time,
+    Verdict,
 };
 
 use super::{Sealed, rules::public, sees, shown, veiled};
@@ -92,6 +93,11 @@ impl Engine {
     pub fn node(&self, caller: &Caller, name: &Name) -> Result<(NodeView, Vec<HeldBundle>), Failure> {
         let view = self.scheduler.node(name).ok_or_else(|| Refusal::NoSuchNode(name.clone()))?;
         Ok((public(view), veiled(caller, self.scheduler.bundles_on(name))))
+    }
+
+    /// The waiting groups for which room on the node is held.
+    pub fn holds_on(&self, caller: &Caller, node: &str) -> Vec<GroupName> {
+        self.scheduler.holds_on(node).into_iter().map(|group| veiled(caller, group)).collect()
     }
 
     /// Those that the caller sees, by id.

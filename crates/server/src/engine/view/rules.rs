@@ -214,7 +214,16 @@ impl Veil for SharesView {
 
 /// All readers share one copy of the nodes, so a node can have nothing that is one namespace's.
 pub(in crate::engine) fn public(view: NodeView) -> NodeView {
-    let NodeView { node, silent: _, idle_since: _, usage: _, gpus: _, bundle_count: _, lease_count: _ } = &view;
+    let NodeView {
+        node,
+        silent: _,
+        reconnecting: _,
+        idle_since: _,
+        usage: _,
+        gpus: _,
+        bundle_count: _,
+        lease_count: _,
+    } = &view;
     let Node { id: _, host: _, node_type: _, resources: _, labels: _, gpus: _, drain: _, loss: _ } = &**node;
     view
 }
@@ -235,6 +244,7 @@ impl Veil for Status {
             unused: Few { first: unused, count: _ },
             namespaces,
             silent_count: _,
+            reconnecting_count: _,
             drained_count: _,
             autoscaler_connected: _,
         } = self;
@@ -329,6 +339,7 @@ impl Veil for Reason {
             }
             // These speak only of the group itself, its namespace and the nodes.
             NoNodes
+            | Reconnecting { nodes: _ }
             | UnknownResource { resource: _, asked: _, nearest: _ }
             | UnknownLabel { label: _, nearest: _ }
             | NoMatch { selector: _, label: _, values: _ }
@@ -384,7 +395,7 @@ impl Veil for Refusal {
             | NodeDrained(_)
             | NodeSilent(_)
             | GpuSuspect { node: _, device: _, problem: _ }
-            | LeaseOverQuota { namespace: _, resource: _, asked: _, reserved: _, quota: _ }
+            | LeaseOverQuota { namespace: _, resource: _, asked: _, reserved: _, claimed: _, quota: _ }
             | LeaseGuaranteed { resource: _ }
             | LeaseTooLarge { place: _, resource: _, asked: _, left: _ } => {}
         }

@@ -3,6 +3,7 @@
 use askama::Template;
 use itertools::Itertools;
 use stook_api::v1;
+use stook_core::Refusal;
 use stook_store::Entry;
 
 use super::{Frame, Page, Visit, search::Search, words};
@@ -18,13 +19,47 @@ struct HistoryPage<'a> {
     search: &'a Search,
     events: Vec<Entry>,
     older: Option<String>,
+    /// The group or node whose page this stands for.
+    forgotten: Option<Subject>,
+    /// What the search is the exact name of.
+    named: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Subject {
+    Group,
+    Node,
 }
 
 pub(super) async fn page(visit: Visit) -> Page {
-    let mut events = find(&visit, visit.search.clone(), PER_PAGE + 1).await?;
+    let events = find(&visit, visit.search.clone(), PER_PAGE + 1).await?;
+    let (name, mut named) = (visit.search.q.trim(), Vec::new());
+    if !name.is_empty() && !events.is_empty() {
+        for (kind, group, node) in [("group", name, ""), ("node", "", name)] {
+            // Most words cannot be a name at all.
+            let events = recent(&visit, group.into(), node.into()).await.unwrap_or_default();
+            named.extend((!events.is_empty()).then_some(kind));
+        }
+    }
+    write(visit, events, None, named).await
+}
+
+/// Decisions outlast their group or node, and link to it. So one that is no longer kept shows them in place of `failure`.
+pub(super) async fn of_forgotten(visit: Visit, failure: Failure, subject: Subject) -> Page {
+    let is_unknown =
+        matches!(&failure, Failure::Refused(it) if matches!(**it, Refusal::NoSuchGroup(_) | Refusal::NoSuchNode(_)));
+    let events = if is_unknown { find(&visit, visit.search.clone(), PER_PAGE + 1).await? } else { Vec::new() };
+    if events.is_empty() { Err(failure.into()) } else { write(visit, events, Some(subject), Vec::new()).await }
+}
+
+async fn write(visit: Visit, mut events: Vec<Entry>, forgotten: Option<Subject>, named: Vec<&'static str>) -> Page {
     let older = events.get(PER_PAGE).map(|next| visit.search.earlier(Some(next.sequence + 1)));
     events.truncate(PER_PAGE);
-    visit.write(move |frame, Visit { search, .. }| HistoryPage { frame, search, events, older }.render()).await
+    visit
+        .write(move |frame, Visit { search, .. }| {
+            HistoryPage { frame, search, events, older, forgotten, named }.render()
+        })
+        .await
 }
 
 /// The last few events of a group or a node.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Write};
 
 use itertools::Itertools;
-use stook_core::{NodeView, Resource};
+use stook_core::{NODE_LABEL, NodeView, Resource};
 
 use super::{
     search::{Pager, Search},
@@ -14,6 +14,9 @@ use crate::http::snapshots::natural;
 
 const BLOCK_SIDE: usize = 10;
 const PAGE_NODES: usize = BLOCK_SIDE * BLOCK_SIDE;
+/// About what fits on one line of a tile.
+const NAME_LENGTH: usize = 16;
+const BREAKS: [char; 3] = ['-', '.', '_'];
 
 pub const STATES: [&str; 7] = ["active", "idle", "silent", "drained", "lost", "stranded", "failed GPU"];
 
@@ -21,6 +24,8 @@ pub struct Map<'a> {
     pub pager: Pager,
     pub sections: Vec<Section<'a>>,
     pub blocks: Vec<Block<'a>>,
+    /// A block was asked for, so its nodes go before the blocks.
+    pub opened: bool,
 }
 
 /// The nodes of one type, or with one value of a label.
@@ -29,7 +34,8 @@ pub struct Section<'a> {
     pub count: usize,
     /// Of all its nodes that are not lost, on any page: GPU, or CPU if it has none.
     pub usage: (Resource, Shares),
-    pub nodes: Vec<&'a NodeView>,
+    /// Each with its name, shortened to what tells it from the others.
+    pub nodes: Vec<(&'a NodeView, String)>,
 }
 
 pub struct Block<'a> {
@@ -47,9 +53,14 @@ impl<'a> Map<'a> {
             "" => view.node.node_type.as_str(),
             label => view.node.labels.get(label).map_or("(no such label)", |value| value.as_str()),
         };
-        let found = nodes.iter().filter(|view| is_in_state(view, &search.state) && search.finds(|| searchable(view)));
+        let found =
+            nodes.iter().filter(|view| is_in_state(view, &search.state) && search.finds(|| searchable(view, search)));
         let mut sections = found.into_group_map_by(|view| title(view)).into_iter().collect_vec();
-        sections.sort_by_cached_key(|(title, nodes)| (nodes.iter().all(|view| view.gpus.is_empty()), natural(title)));
+        let is_other = |view: &&NodeView| !search.names(view.node.name()) && !search.names(&view.node.host.address);
+        sections.iter_mut().for_each(|(_, nodes)| nodes.sort_by_key(is_other));
+        sections.sort_by_cached_key(|(title, nodes)| {
+            (is_other(&nodes[0]), nodes.iter().all(|view| view.gpus.is_empty()), natural(title))
+        });
         let ordered = sections.iter().flat_map(|(_, nodes)| nodes).copied().collect_vec();
         let pager = search.pager(ordered.len(), PAGE_NODES);
 
@@ -71,11 +82,11 @@ impl<'a> Map<'a> {
                 title,
                 count: nodes.len(),
                 usage: usage(&nodes),
-                nodes: nodes[from..to].to_vec(),
+                nodes: with_short_names(&nodes[from..to]),
             })
         };
         let sections = sections.into_iter().filter_map(on_page).collect();
-        Self { pager, sections, blocks }
+        Self { pager, sections, blocks, opened: search.page.is_some() }
     }
 }
 
@@ -84,7 +95,7 @@ fn is_in_state(view: &NodeView, state: &str) -> bool {
     match state {
         "active" => live && view.idle_since.is_none(),
         "idle" => view.idle_since.is_some(),
-        "silent" => live && view.silent,
+        "silent" => live && view.silent && !view.reconnecting,
         "drained" => view.node.drain.is_some(),
         "lost" => !live,
         "stranded" => Shares::on_node(view, &Resource::Gpu).is_some_and(|gpu| gpu.has("stranded")),
@@ -93,8 +104,27 @@ fn is_in_state(view: &NodeView, state: &str) -> bool {
     }
 }
 
-fn searchable(view: &NodeView) -> String {
-    let labels = view.node.labels.given().format_with(" ", |(key, value), f| f(&format_args!("{key}={value}")));
+/// Long names lose the words that all of them begin and end with.
+fn with_short_names<'a>(nodes: &[&'a NodeView]) -> Vec<(&'a NodeView, String)> {
+    let split = |view: &&'a NodeView| view.node.name().split_inclusive(BREAKS).collect_vec();
+    let names = nodes.iter().map(split).collect_vec();
+    let is_long = nodes.len() > 1 && nodes.iter().any(|view| view.node.name().len() > NAME_LENGTH);
+    let spare = if is_long { names.iter().map(|words| words.len().saturating_sub(1)).min().unwrap_or(0) } else { 0 };
+    let head = (0..spare).take_while(|at| names.iter().map(|words| words[*at]).all_equal()).count();
+    let tail =
+        (1..=spare - head).take_while(|at| names.iter().map(|words| words[words.len() - at]).all_equal()).count();
+    let dots = |cut: usize| if cut > 0 { "…" } else { "" };
+    let short = |words: &Vec<&str>| {
+        let kept = words[head..words.len() - tail].concat();
+        format!("{}{}{}", dots(head), if tail > 0 { kept.trim_end_matches(BREAKS) } else { &kept }, dots(tail))
+    };
+    nodes.iter().copied().zip(names.iter().map(short)).collect()
+}
+
+fn searchable(view: &NodeView, search: &Search) -> String {
+    // Every node has `stook/node`, so a mere part of that word must not find them all.
+    let labels = view.node.labels.iter().filter(|(key, _)| search.has_pair() || **key != NODE_LABEL);
+    let labels = labels.format_with(" ", |(key, value), f| f(&format_args!("{key}={value}")));
     format!("{} {} {} {labels}", view.node.name(), view.node.node_type, view.node.host.address)
 }
 

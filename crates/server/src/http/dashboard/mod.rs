@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime};
 use askama::Template;
 use axum::{
     extract::{FromRequestParts, Query},
-    http::{StatusCode, header, request::Parts},
+    http::{StatusCode, Uri, header, request::Parts},
     response::{Html, IntoResponse, Response},
     routing::{MethodRouter, get},
 };
@@ -47,6 +47,12 @@ pub(super) fn routes() -> impl Iterator<Item = (&'static str, MethodRouter<Site>
         ("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg"))),
     ];
     routes.into_iter()
+}
+
+pub(super) async fn unknown(uri: Uri) -> Response {
+    let root = "../".repeat(uri.path().matches('/').count().saturating_sub(1));
+    let (frame, status) = (Frame { root, ..Frame::new(Name::new()) }, StatusCode::NOT_FOUND);
+    (status, Html(FaultPage { frame, status, message: "there is no such page".into() }.to_string())).into_response()
 }
 
 type Page = Result<Html<String>, Fault>;
@@ -83,12 +89,14 @@ impl Visit {
 struct Frame {
     viewer: Name,
     now: Time,
+    /// The way from this page to the dashboard's folder.
+    root: String,
 }
 
 impl Frame {
     fn new(viewer: Name) -> Self {
         let now = Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { viewer, now: stook_wire::clock::from_system(now) }
+        Self { viewer, now: stook_wire::clock::from_system(now), root: String::new() }
     }
 
     fn since(&self, time: &Time) -> Span {

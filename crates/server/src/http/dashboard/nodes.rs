@@ -9,7 +9,8 @@ use stook_store::Entry;
 use stook_wire::parse::Field;
 
 use super::{
-    Frame, Page, Visit, history,
+    Frame, Page, Visit,
+    history::{self, Subject},
     map::{Map, STATES},
     overview::by_weight,
     search::{Pager, Search},
@@ -28,6 +29,7 @@ struct NodesPage<'a> {
     frame: Frame,
     search: &'a Search,
     labels: Vec<&'a Name>,
+    any_node: bool,
     map: Map<'a>,
 }
 
@@ -39,7 +41,7 @@ pub(super) async fn list(visit: Visit) -> Page {
             let labels = nodes.iter().flat_map(|view| view.node.labels.given().map(|(key, _)| key)).counts();
             let commonest = labels.into_iter().k_smallest_by_key(LABELS_OFFERED, |(key, count)| (!count, *key));
             let labels = commonest.map(|(key, _)| key).sorted().collect();
-            NodesPage { frame, search, labels, map: Map::new(&nodes, search) }.render()
+            NodesPage { frame, search, labels, any_node: !nodes.is_empty(), map: Map::new(&nodes, search) }.render()
         })
         .await
 }
@@ -53,6 +55,7 @@ struct NodePage<'a> {
     bundles: &'a [HeldBundle],
     pager: Pager,
     leases: Few<&'a Arc<Lease>>,
+    held_for: Few<GroupName>,
     events: Vec<Entry>,
 }
 
@@ -65,13 +68,21 @@ struct Device<'a> {
     groups: Few<&'a GroupName>,
     /// The owners of its leases.
     holders: Few<&'a Name>,
+    /// It is reserved or leased, and by nobody whom the caller sees.
+    foreign: bool,
+    held: bool,
 }
 
 pub(super) async fn one(visit: Visit) -> Page {
     let (caller, name) = (visit.caller.clone(), checked_name(&visit.search.node).field("node").map_err(Failure::from)?);
     let events = history::recent(&visit, String::new(), name.to_string()).await?;
-    let read = move |engine: &mut Engine| Ok((engine.node(&caller, &name)?, engine.leases_on(&caller, &name)));
-    let ((view, bundles), leases) = visit.site.api.call(read).await?;
+    let read = move |engine: &mut Engine| {
+        Ok((engine.node(&caller, &name)?, engine.leases_on(&caller, &name), engine.holds_on(&caller, &name)))
+    };
+    let ((view, bundles), leases, holds) = match visit.site.api.call(read).await {
+        Err(failure) => return history::of_forgotten(visit, failure, Subject::Node).await,
+        Ok(read) => read,
+    };
     visit
         .write(move |frame, visit| {
             let device = |(number, shares): (usize, Option<Shares>)| {
@@ -79,7 +90,13 @@ pub(super) async fn one(visit: Visit) -> Page {
                 let (gpu, groups) = (&view.node.gpus[number], Few::of(groups.unique_by(|group| group.id), 4));
                 let holders = leases.iter().filter(|lease| lease.gpus.contains(number)).map(|lease| &lease.owner);
                 let holders = Few::of(holders.filter(|owner| !owner.is_empty()).unique(), 4);
+                let figures = view.gpus[number];
+                let leased = figures.used.0 > 0 && !figures.busy;
+                let known = groups.count > 0 || leases.iter().any(|lease| lease.gpus.contains(number));
+                let kept = gpu.health == GpuHealth::Healthy && shares.is_some_and(|shares| shares.has("unavailable"));
                 Device {
+                    foreign: !known && (figures.reserved.0 > 0 || leased),
+                    held: kept && !holds.is_empty(),
                     uuid: &gpu.uuid,
                     health: gpu.health,
                     problem: &gpu.problem,
@@ -92,8 +109,8 @@ pub(super) async fn one(visit: Visit) -> Page {
             let devices = Shares::of_devices(&view).enumerate().map(device).collect();
             let pager = visit.search.pager(bundles.len(), BUNDLES_PER_PAGE);
             let leases = Few::of(&leases, LEASES_LISTED);
-            NodePage { frame, view: &view, devices, bundles: &bundles[pager.range.clone()], pager, leases, events }
-                .render()
+            let (bundles, held_for) = (&bundles[pager.range.clone()], Few::of(holds.iter().cloned(), 4));
+            NodePage { frame, view: &view, devices, bundles, pager, leases, held_for, events }.render()
         })
         .await
 }

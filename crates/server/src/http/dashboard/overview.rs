@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use askama::Template;
 use itertools::Itertools;
-use stook_core::{Few, Name, Resource, Status, Usage};
+use stook_core::{Few, Name, Resource, Status, Usage, limits};
 
-use super::{Frame, Page, REUSE, Visit, map::Map, shares::Shares, words};
+use super::{Frame, Page, REUSE, Visit, map::Map, search::Search, shares::Shares, words};
 use crate::engine::{Engine, Seen};
 
 /// The length of each list on this page.
@@ -45,7 +45,7 @@ pub(super) async fn page(visit: Visit) -> Page {
     let read = move |engine: &mut Engine| Ok((engine.status(&caller, REUSE), engine.losses_suspended()));
     let ((status, explanations), losses_suspended) = site.api.call(read).await?;
     visit
-        .write(move |frame, visit| {
+        .write(move |frame, _| {
             let failures = &status.recent_failures;
             let failed_types = failures.first.iter().map(|view| view.node.node_type.clone()).counts();
             let failed_types = failed_types.into_iter().map(|(name, count)| (name, count as u32));
@@ -65,7 +65,7 @@ pub(super) async fn page(visit: Visit) -> Page {
                 counts,
                 resources: Few::of(by_weight(&status.usage), LISTED),
                 waiting: waiting.map(|(group, explanation)| Seen { group, explanation }).collect(),
-                map: Map::new(&nodes, &visit.search),
+                map: Map::new(&nodes, &Search::default()),
             };
             page.render()
         })

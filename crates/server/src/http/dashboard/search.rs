@@ -12,7 +12,7 @@ const MOST_WORDS: usize = 16;
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Search {
-    /// Words that must all occur, in any letter case.
+    /// Words that must all occur, in any letter case. A `label=value` must occur whole.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub q: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -51,8 +51,17 @@ impl Search {
     pub fn finds(&self, text: impl FnOnce() -> String) -> bool {
         !self.has_words() || {
             let text = text().to_lowercase();
-            self.words.iter().all(|word| text.contains(word))
+            self.words.iter().all(|word| if is_pair(word) { has_whole(&text, word) } else { text.contains(word) })
         }
+    }
+
+    pub fn has_pair(&self) -> bool {
+        self.words.iter().any(|word| word.contains('='))
+    }
+
+    /// Whether the search is for just this name, which then goes first.
+    pub fn names(&self, name: &str) -> bool {
+        self.has_words() && self.q.trim().eq_ignore_ascii_case(name)
     }
 
     /// Refuses a `state` that the page does not offer.
@@ -88,6 +97,17 @@ impl Search {
             next: (page < pages).then(|| self.on_page(page + 1)),
         }
     }
+}
+
+/// `rack=` is none, and so finds every value.
+fn is_pair(word: &str) -> bool {
+    word.contains('=') && !word.starts_with('=') && !word.ends_with('=')
+}
+
+fn has_whole(text: &str, word: &str) -> bool {
+    let is_edge = |next: Option<char>| next.is_none_or(|next| next.is_whitespace() || ",`{}".contains(next));
+    text.match_indices(word)
+        .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + word.len()..].chars().next()))
 }
 
 pub struct Pager {

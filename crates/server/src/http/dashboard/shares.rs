@@ -1,6 +1,7 @@
 //! Cuts a resource into the parts that bars and the map draw. The parts never overlap, and add up to the total.
 
 use stook_core::{NodeView, ONE, Resource, Total, Usage};
+use stook_wire::words::usage_figure;
 
 /// In the order of drawing. Each is also a class in the style sheet.
 pub const PARTS: [&str; 5] = ["used", "reserved", "stranded", "free", "unavailable"];
@@ -16,16 +17,16 @@ pub struct Stripe {
 }
 
 impl Shares {
-    /// What is neither used, reserved nor free is unavailable: on a node that takes nothing, or held for a waiting group.
+    /// Outside use can grow into what is reserved, so that part is what the others leave.
     pub fn of(usage: &Usage) -> Self {
-        let Usage { total, used, reserved, used_in_groups, free, stranded } = *usage;
-        let mut left = total.0;
-        // Outside use can grow into what is reserved.
-        Self([used.0, reserved.0 - used_in_groups.0, stranded.0, free.0 - stranded.0, total.0].map(|part| {
+        let mut left = usage.total.0;
+        let parts = [usage.stranded.0, usage.free.0 - usage.stranded.0, usage.unavailable.0, usage.used.0];
+        let [stranded, free, unavailable, used] = parts.map(|part| {
             let part = part.clamp(0, left);
             left -= part;
             part
-        }))
+        });
+        Self([used, left, stranded, free, unavailable])
     }
 
     pub fn on_node(view: &NodeView, resource: &Resource) -> Option<Self> {
@@ -44,6 +45,7 @@ impl Shares {
                 used: usage.used.into(),
                 reserved: usage.reserved.into(),
                 used_in_groups: Total(inside.into()),
+                unavailable: Total((inside - excess).max(0).into()),
                 free: usage.free.into(),
                 stranded: usage.stranded.into(),
             };
@@ -82,7 +84,7 @@ impl Shares {
     /// For people who cannot see the drawing: `6 used, 2 free`.
     pub fn worded(&self, resource: &Resource) -> String {
         let parts = self.parts().filter(|(_, amount)| amount.0 > 0);
-        parts.map(|(part, amount)| format!("{} {part}", resource.figure(amount))).collect::<Vec<_>>().join(", ")
+        parts.map(|(part, amount)| format!("{} {part}", usage_figure(resource, amount))).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -96,15 +98,16 @@ impl std::iter::Sum for Shares {
 mod tests {
     use super::*;
 
-    fn parts(figures: [i128; 6]) -> [i128; 5] {
-        let [total, used, reserved, used_in_groups, free, stranded] = figures.map(Total);
-        Shares::of(&Usage { total, used, reserved, used_in_groups, free, stranded }).0
+    fn parts(figures: [i128; 7]) -> [i128; 5] {
+        let [total, used, reserved, used_in_groups, free, stranded, unavailable] = figures.map(Total);
+        Shares::of(&Usage { total, used, reserved, used_in_groups, free, stranded, unavailable }).0
     }
 
     #[test]
     fn nothing_is_counted_twice() {
-        assert_eq!(parts([66, 44, 56, 40, 6, 2]), [44, 16, 2, 4, 0]);
-        assert_eq!(parts([8, 0, 2, 0, 0, 0]), [0, 2, 0, 0, 6], "a drained node has nothing free");
-        assert_eq!(parts([8, 6, 4, 0, 0, 0]), [6, 2, 0, 0, 0], "outside use has grown into a reservation");
+        assert_eq!(parts([66, 44, 56, 40, 6, 2, 0]), [44, 16, 2, 4, 0]);
+        assert_eq!(parts([8, 0, 2, 0, 0, 0, 6]), [0, 2, 0, 0, 6], "a drained node has nothing free");
+        assert_eq!(parts([8, 6, 4, 0, 0, 0, 0]), [6, 2, 0, 0, 0], "outside use has grown into a reservation");
+        assert_eq!(parts([16, 6, 4, 0, 8, 0, 0]), [6, 2, 0, 8, 0], "which takes nothing from another node");
     }
 }

@@ -6,9 +6,10 @@ use itertools::Itertools;
 pub use stook_core::counted;
 use stook_core::{
     Devices, EventKind, Explanation, GpuHealth, Group, GroupName, GroupState, LeaseChange, NodeView, Reason, Resource,
-    Run, Time, Total, Verdict,
+    Run, Time, Total, Usage, Verdict,
 };
-use stook_wire::words::{ranges, shapes};
+pub use stook_wire::words::reconnecting;
+use stook_wire::words::{ranges, shapes, usage_figure};
 
 /// A word, and the class that colours it.
 pub struct Badge(pub &'static str, pub &'static str);
@@ -16,6 +17,7 @@ pub struct Badge(pub &'static str, pub &'static str);
 pub fn node_state(view: &NodeView) -> Badge {
     match (view.node.loss, view.idle_since) {
         (Some(_), _) => Badge("Lost", "bad"),
+        _ if view.reconnecting => Badge("Reconnecting", "plain"),
         _ if view.silent => Badge("Silent", "warn"),
         _ if view.node.drain.is_some() => Badge("Drained", "plain"),
         (_, Some(_)) => Badge("Idle", "good"),
@@ -68,13 +70,20 @@ pub fn event_kind(kind: &EventKind) -> Badge {
     }
 }
 
-/// When the group came into its state. An evicted group keeps its time of arrival.
-pub fn state_began(group: &Group) -> Time {
-    match group.state {
-        GroupState::Pending => group.created_at,
-        GroupState::Created => group.placed_at.unwrap_or(group.created_at),
-        GroupState::Rescheduling { since: at } | GroupState::Removed { at, .. } => at,
-    }
+/// The columns of the table of resources, which are the figures of `stook status`. Each has a title, a class and a text.
+pub fn usage_columns(resource: &Resource, usage: &Usage) -> [(&'static str, &'static str, String); 6] {
+    let columns = [
+        ("Used", "", usage.used),
+        ("Reserved, unused", "", Total(usage.reserved.0 - usage.used_in_groups.0)),
+        ("Free", "", usage.free),
+        ("Of it stranded", "some-stranded", usage.stranded),
+        ("Unavailable", "", usage.unavailable),
+        ("Total", "total", usage.total),
+    ];
+    columns.map(|(title, class, amount)| match amount.0 {
+        ..=0 => (title, if title == "Free" { "quiet" } else { "quiet nothing" }, "–".into()),
+        _ => (title, class, usage_figure(resource, amount)),
+    })
 }
 
 /// The groups that an explanation names and the caller may open.

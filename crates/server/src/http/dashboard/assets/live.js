@@ -1,7 +1,11 @@
 // Keeps the open page current, and adds keys. The server writes all the markup.
 
 const PERIOD = 2000;
+// An answer that takes longer is warned of, and given up on at TIMEOUT.
+const PATIENCE = 3000;
 const TIMEOUT = 15000;
+// The page counts as live for this long after an update.
+const FRESH = 4000;
 
 const byId = (id) => document.getElementById(id);
 const [main, button, stale] = ["main", "live", "stale"].map(byId);
@@ -40,40 +44,63 @@ function load() {
   });
 }
 
-function show(state, warning = "") {
-  button.textContent = state;
-  document.body.dataset.state = state.toLowerCase();
+let timer;
+let paused = false;
+let asking = false;
+let shownAt = Date.now();
+// Why the last request failed. Only a good answer clears it.
+let trouble = byId("outage") && byId("fault").textContent;
+let refused = false;
+
+const resting = () => paused || !getSelection().isCollapsed;
+
+// The state follows from the facts alone, so that no order of events can leave it wrong.
+function show() {
+  const age = Date.now() - shownAt;
+  const state = trouble ? "offline" : resting() ? "paused" : age < FRESH ? "live" : "old";
+  const label = { offline: "Offline", paused: "Paused", live: "Live", old: `${Math.round(age / 1000)} s old` }[state];
+  const asOf = `This is how things stood at ${byId("time").textContent}.`;
+  const warning = trouble && !byId("outage") ? `Not updating: ${trouble}. ${asOf}` : "";
+  document.body.dataset.state = state;
+  if (button.textContent !== label) button.textContent = label;
   if (stale.textContent !== warning) stale.textContent = warning;
 }
 
-let paused = false;
-let timer;
+function markTab() {
+  for (const tab of tabs) tab.ariaCurrent = tab.getAttribute("href") === document.body.dataset.tab ? "page" : null;
+}
 
+function update(page) {
+  const focused = document.activeElement;
+  patch(main, page.getElementById("main"));
+  patch(byId("time"), page.getElementById("time"));
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  [document.title, document.body.dataset.tab] = [page.title, page.body.dataset.tab];
+  markTab();
+  shownAt = Date.now();
+}
+
+// It asks under a selection too, to learn whether the server is still there.
 async function refresh() {
+  if (asking || paused || document.hidden) return;
   const began = performance.now();
-  const resting = () => paused || document.hidden || !getSelection().isCollapsed;
-  if (!resting()) {
-    const { status, response } = await load();
-    const asOf = `This is how things stood at ${byId("time").textContent}.`;
-    if (status === 401 || status === 403) {
-      paused = true;
-      show("Paused", `The server no longer accepts your token. ${asOf}`);
-    } else if (resting()) {
-      // Nothing may move under a selection.
-    } else if (status < 500 && response?.getElementById("main")) {
-      const focused = document.activeElement;
-      patch(main, response.getElementById("main"));
-      patch(byId("time"), response.getElementById("time"));
-      if (focused !== document.activeElement) focused.focus({ preventScroll: true });
-      document.title = response.title;
-      show("Live");
-    } else {
-      const cause = response?.getElementById("fault")?.textContent ?? "the server does not answer";
-      show("Offline", `Not updating: ${cause}. ${asOf}`);
-    }
-  }
-  // A page that is slow to make is asked for less often.
-  refreshIn(Math.min(TIMEOUT, Math.max(PERIOD, (performance.now() - began) * 10)));
+  const overdue = setTimeout(() => ((trouble ||= "the server does not answer"), show()), PATIENCE);
+  asking = true;
+  const { status, response } = await load();
+  asking = false;
+  clearTimeout(overdue);
+
+  const isPage = Boolean(response?.getElementById("main"));
+  refused = status === 401 || status === 403;
+  if (refused) trouble = "the server no longer accepts your token";
+  else if (isPage && status < 500) trouble = null;
+  else trouble = response?.getElementById("fault")?.textContent ?? "the server does not answer";
+  // An outage replaces only another, as the last good page says more.
+  if (isPage && !resting() && (!trouble || byId("outage"))) update(response);
+  else if (trouble && !resting() && byId("outage")) byId("fault").textContent = trouble;
+  show();
+  // A page that is slow to make is asked for less often. A refused token would have the browser prompt each time.
+  if (!refused) refreshIn(trouble ? PERIOD : Math.min(TIMEOUT, Math.max(PERIOD, (performance.now() - began) * 10)));
 }
 
 function refreshIn(delay) {
@@ -98,20 +125,26 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select")) return;
   const search = document.querySelector("input[type=search]");
   if (key === "/" && search) search.select(), search.focus();
-  else if (/^[1-5]$/.test(key)) tabs[key - 1].click();
+  else if (/^[1-9]$/.test(key) && tabs[key - 1]) tabs[key - 1].click();
   else if (key.startsWith("Arrow") && target.closest("[data-arrows]")) neighbour(target, key)?.focus();
   else return;
   event.preventDefault();
 });
 
+// In trouble, the button tries again.
 button.addEventListener("click", () => {
-  paused = !paused;
-  show(paused ? "Paused" : "Live");
+  paused = !paused && !trouble;
+  show();
   refreshIn(0);
 });
-document.addEventListener("visibilitychange", () => refreshIn(0));
+document.addEventListener("visibilitychange", () => {
+  show();
+  if (!refused) refreshIn(0);
+});
+document.addEventListener("selectionchange", show);
 
-tabs.find((tab) => tab.getAttribute("href") === document.body.dataset.tab)?.setAttribute("aria-current", "page");
+markTab();
 button.hidden = false;
-show("Live");
+show();
+setInterval(show, 500);
 refreshIn(PERIOD);
