@@ -10,7 +10,10 @@ use std::{
 use pyo3::{exceptions::PyValueError, prelude::*};
 use serde::{Serialize, de::DeserializeOwned};
 use stook_client::{Client, Error, KeepAlive, Options, by_id, by_name, v1};
-use tokio::runtime::{self, Handle, Runtime};
+use tokio::{
+    runtime::{self, Handle, Runtime},
+    task::JoinSet,
+};
 
 use crate::{
     call::{Answer, Call},
@@ -99,6 +102,32 @@ impl Connection {
 
     fn wait(&self, id: String, seconds: Option<f64>) -> PyResult<Call> {
         self.start(async move |client| client.wait_group(by_id(id), timeout(seconds)).await)
+    }
+
+    /// The places in `ids` of the first `count` groups to be placed or removed, or of fewer once the time is up.
+    fn wait_some(&self, ids: Vec<String>, count: usize, seconds: Option<f64>) -> PyResult<Call> {
+        self.start(async move |client| {
+            let (mut waits, mut done) = (JoinSet::new(), Vec::new());
+            for (place, id) in ids.into_iter().enumerate() {
+                let client = client.clone();
+                waits.spawn(async move { (place, client.wait_group(by_id(id), timeout(seconds)).await) });
+            }
+            while done.len() < count
+                && let Some(Ok((place, group))) = waits.join_next().await
+            {
+                let is_done = matches!(group?.state(), v1::GroupState::Created | v1::GroupState::Removed);
+                done.extend(is_done.then_some(place));
+            }
+            Ok(done)
+        })
+    }
+
+    fn list_nodes(&self) -> PyResult<Call> {
+        self.start(async |client| client.list_nodes().await)
+    }
+
+    fn get_node(&self, name: String) -> PyResult<Call> {
+        self.start(async move |client| client.get_node(&name).await)
     }
 
     /// Removed groups too.

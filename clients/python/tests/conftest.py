@@ -12,12 +12,13 @@ import stook
 
 ROOT = Path(__file__).resolve().parents[3]
 STOOK = os.path.abspath(os.environ.get("STOOK") or ROOT / "target/debug/stook")
+MODELS = {"a": "NVIDIA-A100-SXM4-80GB", "b": "NVIDIA-H100-80GB-HBM3"}
 NODES = [
     {
         "name": f"gpu-{n}",
         "address": f"10.0.0.{n + 1}",
         "resources": {"CPU": 64, "GPU": 4, "memory": "512GiB"},
-        "labels": {"zone": zone, "rack": f"r{n}"},
+        "labels": {"zone": zone, "rack": f"r{n}", "gpu-model": MODELS[zone]},
     }
     for n, zone in enumerate("aabb")
 ]

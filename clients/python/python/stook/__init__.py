@@ -7,9 +7,10 @@
 `stook.aio` has the same functions as coroutines.
 """
 
-from stook import _lease, _operations, _session, aio, exceptions, util
+from stook import _cluster, _lease, _operations, _session, aio, exceptions, util
 from stook._answers import GroupStatus, Placement, Plan
-from stook._get import get
+from stook._cluster import get_runtime_context
+from stook._get import get, wait
 from stook._group import PlacementGroup
 from stook._lease import Lease, LeaseStatus, Revocation
 from stook._session import is_initialized, shutdown
@@ -19,18 +20,30 @@ from stook.exceptions import (
     AccessDenied,
     GroupRemoved,
     InvalidRequest,
+    NameTaken,
+    NotFound,
     NotPlaced,
     PlacementTimeout,
     StookError,
     Unreachable,
 )
-from stook.util import get_placement_group, placement_group, placement_group_table, remove_placement_group
+from stook.util import (
+    get_current_placement_group,
+    get_placement_group,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
 
 init = _blocking(_session.init)
 placement_groups = _blocking(_operations.placement_groups)
 remove_placement_groups = _blocking(_operations.remove_placement_groups)
 plan = _blocking(_operations.plan)
 request_resources = _blocking(_operations.request_resources)
+nodes = _blocking(_cluster.nodes)
+cluster_resources = _blocking(_cluster.cluster_resources)
+available_resources = _blocking(_cluster.available_resources)
+available_resources_per_node = _blocking(_cluster.available_resources_per_node)
 lease = _blocking(_lease.lease)
 list_leases = _blocking(_lease.list_leases)
 revoke_lease = _blocking(_lease.revoke_lease)
@@ -43,6 +56,8 @@ __all__ = [
     "InvalidRequest",
     "Lease",
     "LeaseStatus",
+    "NameTaken",
+    "NotFound",
     "NotPlaced",
     "Placement",
     "PlacementGroup",
@@ -53,13 +68,19 @@ __all__ = [
     "StookError",
     "Unreachable",
     "aio",
+    "available_resources",
+    "available_resources_per_node",
+    "cluster_resources",
     "exceptions",
     "get",
+    "get_current_placement_group",
     "get_placement_group",
+    "get_runtime_context",
     "init",
     "is_initialized",
     "lease",
     "list_leases",
+    "nodes",
     "placement_group",
     "placement_group_table",
     "placement_groups",
@@ -70,4 +91,5 @@ __all__ = [
     "revoke_lease",
     "shutdown",
     "util",
+    "wait",
 ]

@@ -1,12 +1,10 @@
 """Real use of a bundle, or of a node's unreserved room."""
 
 import json
-import os
-import socket
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from stook import _answers, _session, _spec
 from stook._native import LeaseHandle
@@ -16,7 +14,14 @@ from stook._steps import Json, Steps, ask, run, run_async
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from stook._group import PlacementGroup
+
+class _Group(Protocol):
+    """A placement group, whose own module builds on this one."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def bundle_count(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,7 @@ class Lease:
 def lease(
     resources: Resources | None = None,
     *,
-    group: "PlacementGroup | None" = None,
+    group: _Group | None = None,
     bundle: int | None = None,
     node: str | None = None,
 ) -> Steps[Lease]:
@@ -126,7 +131,7 @@ def lease(
     """
     session = _session.current()
     request = {
-        "node": _spec.text("node", node or os.environ.get("STOOK_NODE") or socket.gethostname()),
+        "node": _spec.text("node", node or _session.own_node()),
         "resources": {} if resources is None else _spec.resources("resources", resources),
         "bundle": None if bundle is None else _spec.integer("bundle", bundle),
         "group": None if group is None else {"id": group.id},
@@ -154,7 +159,7 @@ def list_leases(
     *,
     namespace: str | None = None,
     node: str | None = None,
-    group: "PlacementGroup | None" = None,
+    group: _Group | None = None,
     mine: bool = False,
 ) -> Steps[list[LeaseStatus]]:
     """The leases that match, oldest first. By default, all that the caller may see."""

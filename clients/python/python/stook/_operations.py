@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,7 +14,7 @@ from stook._answers import Plan
 from stook._group import PlacementGroup, id_of, until_placed
 from stook._spec import GroupSpec, Resources, Rules, Seconds, Selector
 from stook._steps import Json, Steps, ask, exception
-from stook.exceptions import InvalidRequest, StookError
+from stook.exceptions import NotFound, StookError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,15 +91,22 @@ def remove_placement_groups(groups: Iterable[PlacementGroup]) -> Steps[None]:
 
 
 def get_placement_group(placement_group_name: str, *, namespace: str | None = None) -> Steps[PlacementGroup]:
-    """The group of this name, NAMESPACE/NAME or id. Raises `ValueError` if there is none, or it is removed."""
+    """The group of this name, NAMESPACE/NAME or id. Raises `NotFound` if there is none, or it is removed."""
     session = _session.current()
     name = _spec.text("the name", placement_group_name)
     found = yield from ask(session.connection.find(namespace or session.namespace, name))
     if _answers.state(found) == "REMOVED":
-        error = InvalidRequest(f"group {name} is removed. {found.get('explanation', '')}")
+        error = NotFound(f"group {name} is removed. {found.get('explanation', '')}")
         error.reason = "GROUP_REMOVED"
         raise error
     return PlacementGroup(found)
+
+
+def get_current_placement_group() -> Steps[PlacementGroup | None]:
+    """The group that this process was started in, by `stook exec` or as a job."""
+    if group_id := os.environ.get("STOOK_GROUP_ID"):
+        return (yield from get_placement_group(group_id))
+    return None
 
 
 def placement_group_table(

@@ -1,7 +1,9 @@
 """This process's connection, and what it gives back when the process ends."""
 
 import atexit
+import logging
 import os
+import socket
 import threading
 import time
 from dataclasses import dataclass
@@ -11,6 +13,16 @@ from stook._steps import Steps, ask
 
 # What cannot be given back in this time lapses by itself.
 _CLOSE_SECONDS = 3.0
+# Arguments of `ray.init` that size a cluster which Ray would start, and those that set up a runtime which stook lacks.
+_RAY_SIZES = frozenset(["labels", "num_cpus", "num_gpus", "object_store_memory", "resources"])
+_RAY_RUNTIME = frozenset(
+    [
+        *("cgroup_path", "enable_resource_isolation", "system_reserved_cpu", "system_reserved_memory"),
+        *("configure_logging", "log_to_driver", "logging_config", "logging_format", "logging_level"),
+        *("dashboard_host", "dashboard_port", "include_dashboard", "proxy_server_url"),
+        *("job_config", "local_mode", "runtime_env", "storage"),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -53,15 +65,22 @@ def init(
     token_file: str | os.PathLike[str] | None = None,
     ca_file: str | os.PathLike[str] | None = None,
     ignore_reinit_error: bool = False,
+    **ray_arguments: object,
 ) -> Steps[None]:
     """Connects to `HOST:PORT`, or to the leader among several with commas between.
 
     What is not given comes from STOOK_SERVER, STOOK_NAMESPACE, STOOK_TOKEN_FILE or STOOK_TOKEN, and STOOK_CA_FILE.
+    The other arguments of `ray.init` are taken, and do nothing.
     """
     global _session, _target
+    for name, value in ray_arguments.items():
+        if name in _RAY_SIZES and value is not None:
+            logging.getLogger("stook").warning("init ignores `%s`: the agents say what the nodes have", name)
+        elif name not in _RAY_SIZES | _RAY_RUNTIME and not name.startswith("_"):
+            raise TypeError(f"init() got an unexpected keyword argument {name!r}")
     if _session is None:
         files = (os.path.abspath(path) if path else None for path in (token_file, ca_file))
-        target = _Target(None if address == "auto" else address, namespace, *files)
+        target = _Target(None if address in ("auto", "local") else address, namespace, *files)
         session = Session(target)
         yield from ask(session.connection.greet(session.namespace))
         with _lock:
@@ -70,6 +89,10 @@ def init(
                 return
     if not ignore_reinit_error:
         raise RuntimeError("stook is connected already; call stook.shutdown() first, or pass ignore_reinit_error=True")
+
+
+def own_node() -> str:
+    return os.environ.get("STOOK_NODE") or socket.gethostname()
 
 
 def is_initialized() -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any, ParamSpec, TypeVar
 
 from stook._native import Call, Mailbox
-from stook.exceptions import AccessDenied, InvalidRequest, StookError, Unreachable
+from stook.exceptions import AccessDenied, InvalidRequest, NameTaken, NotFound, StookError, Unreachable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,10 +21,12 @@ Steps = Generator[Call, str, T]
 
 # Python runs signal handlers only between native calls.
 _SIGNAL_CHECK_SECONDS = 0.05
+# By reason, or else by code.
 _ERRORS: dict[str, type[StookError]] = {
     "InvalidArgument": InvalidRequest,
     "AlreadyExists": InvalidRequest,
-    "NotFound": InvalidRequest,
+    "NAME_TAKEN": NameTaken,
+    "NotFound": NotFound,
     "Unauthenticated": AccessDenied,
     "PermissionDenied": AccessDenied,
     "Unavailable": Unreachable,
@@ -40,7 +42,8 @@ def ask(call: Call) -> Steps[Any]:
 
 
 def exception(failure: Json, place: str = "") -> StookError:
-    error = _ERRORS.get(failure["code"], StookError)(place + failure["message"])
+    kind = _ERRORS.get(failure["reason"]) or _ERRORS.get(failure["code"], StookError)
+    error = kind(place + failure["message"])
     error.reason = failure["reason"]
     return error
 

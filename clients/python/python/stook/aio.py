@@ -1,6 +1,6 @@
 """The functions of `stook` as coroutines for asyncio. They share its connection, groups and leases."""
 
-from stook import _group, _lease, _operations, _session
+from stook import _cluster, _group, _lease, _operations, _session
 from stook._steps import awaitable as _awaitable
 
 init = _awaitable(_session.init)
@@ -9,10 +9,15 @@ placement_groups = _awaitable(_operations.placement_groups)
 remove_placement_group = _awaitable(_group.remove_placement_group)
 remove_placement_groups = _awaitable(_operations.remove_placement_groups)
 get_placement_group = _awaitable(_operations.get_placement_group)
+get_current_placement_group = _awaitable(_operations.get_current_placement_group)
 placement_group_table = _awaitable(_operations.placement_group_table)
 status = _awaitable(_group.status)
 plan = _awaitable(_operations.plan)
 request_resources = _awaitable(_operations.request_resources)
+nodes = _awaitable(_cluster.nodes)
+cluster_resources = _awaitable(_cluster.cluster_resources)
+available_resources = _awaitable(_cluster.available_resources)
+available_resources_per_node = _awaitable(_cluster.available_resources_per_node)
 lease = _awaitable(_lease.lease)
 list_leases = _awaitable(_lease.list_leases)
 revoke_lease = _awaitable(_lease.revoke_lease)

@@ -9,7 +9,15 @@ class StookError(Exception):
 
 
 class InvalidRequest(StookError, ValueError):
-    """The request is wrong, or names what does not exist or is taken. Nothing was changed."""
+    """The request is wrong. Nothing was changed."""
+
+
+class NotFound(InvalidRequest, LookupError):
+    """There is no such group, node or lease."""
+
+
+class NameTaken(InvalidRequest):
+    """Another group of the namespace has the name."""
 
 
 class AccessDenied(StookError, PermissionError):
