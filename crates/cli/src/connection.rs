@@ -22,6 +22,16 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// With the variables that are set, so that those win over a settings file.
+    pub fn flags() -> Vec<clap::Arg> {
+        let with_variable = |flag: &clap::Arg| {
+            let variable = format!("STOOK_{}", flag.get_id().as_str().to_uppercase());
+            let is_set = std::env::var_os(&variable).is_some_and(|value| !value.is_empty());
+            if is_set { flag.clone().env(variable) } else { flag.clone() }
+        };
+        <Self as clap::Args>::augment_args(clap::Command::default()).get_arguments().map(with_variable).collect()
+    }
+
     pub fn options(&self) -> Options {
         let options = Options::from_env();
         Options {

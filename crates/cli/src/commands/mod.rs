@@ -139,8 +139,7 @@ impl Cli {
             && let Some(command) = Self::tree().find_subcommand(name)
         {
             // The connection's flags are global, and so not yet the command's own.
-            let connection = Connection::augment_args(clap::Command::default());
-            let missing = connection.get_arguments().filter(|_| !UNCONNECTED.contains(&name)).cloned();
+            let missing = Connection::flags().into_iter().filter(|_| !UNCONNECTED.contains(&name));
             let with_settings = files::apply_settings(path, command.clone().args(missing))?;
             matches = Self::tree().mut_subcommand(name, |_| with_settings).get_matches();
         }

@@ -37,3 +37,14 @@ fn bad_flags_are_refused_before_any_server_is_asked() {
         assert!(stderr.contains(cause), "{stderr}");
     }
 }
+
+#[test]
+fn the_settings_file_says_where_the_server_is_unless_a_variable_does() {
+    let site = Site::new();
+    let _server = site.serve("");
+    site.write("here.yaml", format!("{{name: m, server: '{}'}}", site.address));
+    let _agent = site.spawn(site.command("agent --config here.yaml").env_remove("STOOK_SERVER"));
+    site.write("elsewhere.yaml", format!("{{name: n, server: '{}'}}", crate::support::free_address()));
+    let _other = site.start("agent --config elsewhere.yaml");
+    ["m", "n"].map(|name| await_node(&site, name, |_| true));
+}
