@@ -46,5 +46,6 @@ fn the_settings_file_says_where_the_server_is_unless_a_variable_does() {
     let _agent = site.spawn(site.command("agent --config here.yaml").env_remove("STOOK_SERVER"));
     site.write("elsewhere.yaml", format!("{{name: n, server: '{}'}}", crate::support::free_address()));
     let _other = site.start("agent --config elsewhere.yaml");
-    ["m", "n"].map(|name| await_node(&site, name, |_| true));
+    await_node(&site, "m", |_| true);
+    await_node(&site, "n", |_| true);
 }

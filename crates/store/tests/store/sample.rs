@@ -207,7 +207,10 @@ fn nodes() -> impl Iterator<Item = Node> {
         host: host(&format!("node-{id}")),
         node_type: "a100".into(),
         resources: resources(&[("CPU", "96"), ("GPU", "1"), ("memory", "400TB")]),
-        labels: Labels::parse([("zone", "a"), ("spot", "")]).unwrap().on_node(format!("node-{id}").into()),
+        labels: Labels::parse([("zone", "a"), ("spot", "")])
+            .unwrap()
+            .on_node(format!("node-{id}").into())
+            .with_implied(&format!("node-{id}.example").into(), &Resources::default()),
         gpus: gpus.map(|(uuid, health)| Gpu { uuid: uuid.into(), health, ..Gpu::default() }).into(),
         drain,
         loss,
