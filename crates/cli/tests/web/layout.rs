@@ -31,7 +31,7 @@ fn on_a_phone_nothing_is_off_the_screen_and_long_names_can_be_told_apart() {
             "[...document.querySelectorAll('td a[href^=group]')].filter((it) => it.getClientRects().length > 1)";
         assert_eq!(browser.eval(&format!("{broken}.length")), 0, "{path}");
     }
-    assert_eq!(browser.texts(".name"), json!(["…23…", "…24…"]));
+    assert_eq!(browser.texts(".name"), json!(["ip-10-0-1-23…", "ip-10-0-1-24…"]));
 }
 
 #[test]

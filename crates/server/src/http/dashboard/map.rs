@@ -104,7 +104,7 @@ fn is_in_state(view: &NodeView, state: &str) -> bool {
     }
 }
 
-/// Long names lose the words that all of them begin and end with.
+/// Long names lose the words that all of them end with, and as many of those that all begin with as they must.
 fn with_short_names<'a>(nodes: &[&'a NodeView]) -> Vec<(&'a NodeView, String)> {
     let split = |view: &&'a NodeView| view.node.name().split_inclusive(BREAKS).collect_vec();
     let names = nodes.iter().map(split).collect_vec();
@@ -113,6 +113,8 @@ fn with_short_names<'a>(nodes: &[&'a NodeView]) -> Vec<(&'a NodeView, String)> {
     let head = (0..spare).take_while(|at| names.iter().map(|words| words[*at]).all_equal()).count();
     let tail =
         (1..=spare - head).take_while(|at| names.iter().map(|words| words[words.len() - at]).all_equal()).count();
+    let longest = |head: usize| names.iter().map(|words| words[head..words.len() - tail].concat().len()).max();
+    let head = (0..head).find(|head| longest(*head) <= Some(NAME_LENGTH - 2)).unwrap_or(head);
     let dots = |cut: usize| if cut > 0 { "…" } else { "" };
     let short = |words: &Vec<&str>| {
         let kept = words[head..words.len() - tail].concat();
