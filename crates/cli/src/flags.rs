@@ -24,6 +24,19 @@ pub fn duration(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
+/// A duration back from now, a time with a zone, or the start of a day in UTC.
+pub fn moment(text: &str) -> Result<stook_api::Timestamp, Invalid> {
+    let ago = || jiff::Timestamp::now().checked_sub(duration(text).ok()?).ok();
+    let day = || format!("{}T00:00Z", text.trim()).parse().ok();
+    // Times are printed with this suffix, so they can be pasted.
+    let time: Option<jiff::Timestamp> = text.replace(" UTC", "Z").parse().ok().or_else(day).or_else(ago);
+    time.map(|time| crate::render::timestamp(time.max(jiff::Timestamp::UNIX_EPOCH))).ok_or_else(|| {
+        let kinds =
+            "duration, such as 2h, nor a day, such as 2027-01-02, nor a time with a zone, such as 2027-01-02T12:00Z";
+        Invalid::new(format!("`{}` is no {kinds}", excerpt(text)))
+    })
+}
+
 /// A value that `none` clears. It is not a plain `Option`, to which clap gives another meaning.
 #[derive(Clone)]
 pub struct OrNone<T>(pub Option<T>);

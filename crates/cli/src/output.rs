@@ -9,7 +9,16 @@ use std::{
 use anyhow::Context;
 use serde::Serialize;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+/// The values of `--output`.
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Asked {
+    Text,
+    Json,
+    Csv,
+}
+
+/// Those that every command has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
     Text,

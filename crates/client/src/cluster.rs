@@ -94,6 +94,11 @@ impl Client {
         self.unary(method::GET_SHARES, &v1::GetSharesRequest {}).await
     }
 
+    /// What was reserved and used over a span of time.
+    pub async fn usage(&self, request: &v1::GetUsageRequest) -> Result<v1::UsageReport> {
+        self.unary(method::GET_USAGE, request).await
+    }
+
     /// A backup file of all that the server has stored.
     pub async fn backup(&self) -> Result<Vec<u8>> {
         let mut chunks = self.open_stream(method::BACKUP, &v1::BackupRequest {}, SLOW).await?;

@@ -8,8 +8,10 @@
 //! | `placement` | Chooses nodes and devices for bundles |
 //! | `state` | The ledger, the queue and the other books, each with its own invariant |
 //! | `scheduler` | The commands, and the rules that tie the books together |
+//! | `accounting` | Who has reserved and used what, over time |
 //! | `explain` | Why a group does not fit, and what would help |
 
+mod accounting;
 mod explain;
 mod forecast;
 mod model;
@@ -19,6 +21,7 @@ mod policy;
 mod scheduler;
 mod state;
 
+pub use accounting::{Statement, Sum};
 pub use forecast::Forecast;
 pub use model::*;
 pub use scheduler::{Backlog, QueueKey, Scheduler};

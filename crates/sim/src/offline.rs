@@ -4,6 +4,7 @@ use stook_core::{GroupSpec, NodeReport, Plan, Refusal, Scheduler, Settings, Time
 
 pub(crate) fn scheduler(settings: Settings, nodes: Vec<NodeReport>) -> Result<Scheduler, Refusal> {
     let mut scheduler = Scheduler::new(settings, Time::default());
+    scheduler.keep_no_books();
     scheduler.report_nodes(nodes).into_iter().collect::<Result<(), _>>()?;
     Ok(scheduler)
 }

@@ -6,4 +6,5 @@ pub mod clock;
 pub mod parse;
 pub mod show;
 mod spec;
+pub mod usage;
 pub mod words;

@@ -4,13 +4,12 @@ use itertools::Itertools;
 use serde::Serialize;
 use stook_api::{Timestamp, v1};
 use stook_client::Client;
-use stook_core::{Invalid, excerpt};
 
 use super::Global;
 use crate::{
     exit::{DONE, Outcome},
     flags,
-    render::{self, event::line},
+    render::event::line,
 };
 
 #[derive(clap::Args)]
@@ -29,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// Only events since then: a duration such as 2h, or a time such as 2027-01-02T12:00Z
-    #[arg(long, value_name = "WHEN", value_parser = since)]
+    #[arg(long, value_name = "WHEN", value_parser = flags::moment)]
     since: Option<Timestamp>,
     /// Only the latest N [default: all that the server keeps; with --follow alone, 20]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
@@ -37,18 +36,6 @@ pub struct Args {
     /// Go on printing events as they happen
     #[arg(long, short)]
     follow: bool,
-}
-
-fn since(text: &str) -> Result<Timestamp, Invalid> {
-    let ago = || jiff::Timestamp::now().checked_sub(flags::duration(text).ok()?).ok();
-    // Times are printed with this suffix, so they can be pasted.
-    let time = text.replace(" UTC", "Z").parse().ok().or_else(ago);
-    time.map(|time| render::timestamp(time.max(jiff::Timestamp::UNIX_EPOCH))).ok_or_else(|| {
-        Invalid::new(format!(
-            "`{}` is no duration, such as 2h, nor a time with a zone, such as 2027-01-02T12:00Z",
-            excerpt(text)
-        ))
-    })
 }
 
 #[derive(Serialize)]

@@ -21,6 +21,7 @@ mod serve;
 mod share;
 mod simulate;
 mod status;
+mod usage;
 
 use std::path::PathBuf;
 
@@ -30,7 +31,7 @@ use crate::{
     connection::Connection,
     exit::{Outcome, bad_input},
     files,
-    output::Format,
+    output::{Asked, Format},
 };
 
 const AFTER_HELP: &str = "\
@@ -56,8 +57,17 @@ pub struct Cli {
 #[derive(Debug, Clone, clap::Args)]
 pub struct Global {
     /// text for people, or json for programs
-    #[arg(long, short, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(
+        long = "output",
+        short = 'o',
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     #[arg(display_order = 900, hide_possible_values = true)]
+    pub asked: Asked,
+    #[arg(skip)]
     pub output: Format,
     #[command(flatten)]
     pub connection: Connection,
@@ -94,6 +104,8 @@ enum Command {
     Namespace(namespace::Command),
     /// Show what each namespace is guaranteed, holds, borrows and waits for
     Share(share::Args),
+    /// Show the hours that were reserved and used, by namespace, owner, label or GPU model
+    Usage(usage::Args),
     /// Show the record of placements, removals, losses and evictions
     Events(events::Args),
     /// Show what an autoscaler would add or remove, and set a constraint
@@ -143,7 +155,15 @@ impl Cli {
             let with_settings = files::apply_settings(path, command.clone().args(missing))?;
             matches = Self::tree().mut_subcommand(name, |_| with_settings).get_matches();
         }
-        Ok(Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        cli.global.output = match cli.global.asked {
+            Asked::Json => Format::Json,
+            Asked::Csv if !matches!(cli.command, Command::Usage(_)) => {
+                return Err(bad_input("--output: only `stook usage` writes csv; this command has text and json"));
+            }
+            Asked::Text | Asked::Csv => Format::Text,
+        };
+        Ok(cli)
     }
 
     pub fn run(self) -> Outcome {
@@ -159,6 +179,7 @@ impl Cli {
             Command::Node(command) => node::run(command, global),
             Command::Namespace(command) => namespace::run(command, global),
             Command::Share(args) => share::run(args, global),
+            Command::Usage(args) => usage::run(args, global),
             Command::Events(args) => events::run(args, global),
             Command::Demand(args) => demand::run(args, global),
             Command::Exec(args) => exec::run(args, global),

@@ -10,6 +10,7 @@ pub mod share;
 pub mod simulation;
 pub mod status;
 mod table;
+pub mod usage;
 mod words;
 
 pub use table::*;

@@ -1,4 +1,6 @@
-//! Guarantees and weights, through the real binary.
+//! Guarantees, weights and usage, through the real binary.
+
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -81,4 +83,57 @@ fn a_simulation_reports_each_namespaces_share_and_waits() {
     site.write("workload", r#"{"namespace": {"name": "a", "quota": {"GPU": 1}, "guarantee": {"GPU": 2}}}"#);
     let stderr = site.run(command).expect(2).stderr;
     assert!(stderr.contains("line 1: namespace.guarantee.GPU: a guarantee of 2 GPU is above"), "{stderr}");
+}
+
+#[test]
+fn usage_outlasts_its_groups_a_kill_and_a_restore() {
+    let site = Site::new();
+    let mut server = site.serve("--keep-removed-for 0");
+    let _agent = site.agent("cluster", "nodes: [{name: n, resources: {GPU: 8}, labels: {gpu-model: H100}}]");
+    site.await_output("node list", "IDLE");
+    let began = Instant::now();
+    site.ok("group create -n =1+1 --name g --bundle GPU=4 --count 2 --label project=007");
+    std::thread::sleep(Duration::from_millis(300));
+    site.ok("group remove =1+1/g");
+    let most = 8.0 * began.elapsed().as_secs_f64();
+    server.signal("KILL");
+    server.wait();
+
+    let command = "usage --by namespace,gpu-model,label:project";
+    let mut server = site.serve("");
+    let rows = site.json(command)["rows"].clone();
+    let seconds = rows[0]["reserved_seconds"]["GPU"].clone();
+    assert!((2.4..most).contains(&seconds.as_str().unwrap().parse().unwrap()), "{rows}");
+    let row = json!({
+        "namespace": "=1+1", "gpu-model": "H100", "label:project": "007", "reserved_seconds": {"GPU": seconds},
+        "used_seconds": {"GPU": "0"}, "started": 1, "evicted": 0, "succeeded": 0, "failed": 0,
+    });
+    assert_eq!(rows, json!([row]));
+    let csv = site.ok(&format!("{command} --output csv"));
+    let header = "namespace,gpu-model,label:project,reserved_GPU_hours,used_GPU_hours,started,evicted,succeeded,failed";
+    assert!(csv.starts_with(&format!("{header}\n'=1+1,H100,'007,0.0")), "{csv}");
+    for narrowed in ["--until 1h", "--owner nobody", "--selector project=x", "--namespace other"] {
+        assert!(site.ok(&format!("usage {narrowed}")).starts_with("Nothing was reserved"), "{narrowed}");
+    }
+
+    site.ok("backup file");
+    server.signal("KILL");
+    server.wait();
+    site.ok("restore file --data-dir data --replace");
+    let _server = site.serve("");
+    assert_eq!(site.json(command)["rows"], rows);
+}
+
+#[test]
+fn a_bad_question_about_usage_is_refused_by_name() {
+    for (line, said) in [
+        ("usage --by team", "by: `team` is not one of namespace, owner"),
+        ("usage --by owner,owner", "by: `owner` is given twice"),
+        ("usage --since 1d --until 2d", "until: it is earlier than `since`"),
+        ("usage --since 2027-02-30", "`2027-02-30` is no duration"),
+        ("status --output csv", "only `stook usage` writes csv"),
+    ] {
+        let stderr = Site::new().run(line).expect(2).stderr;
+        assert!(stderr.contains(said), "{line}: {stderr}");
+    }
 }

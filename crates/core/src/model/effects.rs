@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Bundles, Event, Group, GroupId, Lease, LeaseId, Name, Namespace, Node, NodeId, Run};
+use crate::{
+    Bundles, Event, Group, GroupId, Lease, LeaseId, Name, Namespace, Node, NodeId, OpenCharge, Run, Sheet, Time,
+};
 
 /// Everything that `Scheduler::restore` needs. A later record replaces an earlier one with the same key.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,6 +14,8 @@ pub enum Record {
     Node(Arc<Node>),
     Lease(Arc<Lease>),
     Namespace(Arc<Namespace>),
+    OpenCharge(Arc<OpenCharge>),
+    Sheet(Arc<Sheet>),
     Constraints(Arc<Bundles>),
     RecentShapes(Arc<RecentShapes>),
 }
@@ -23,6 +27,9 @@ pub enum Key {
     Node(NodeId),
     Lease(LeaseId),
     Namespace(Name),
+    OpenCharge(u64),
+    /// By its start.
+    Sheet(Time),
     Constraints,
     RecentShapes,
 }
@@ -35,6 +42,8 @@ impl Record {
             Self::Node(node) => Key::Node(node.id),
             Self::Lease(lease) => Key::Lease(lease.id),
             Self::Namespace(namespace) => Key::Namespace(namespace.name.clone()),
+            Self::OpenCharge(open) => Key::OpenCharge(open.id),
+            Self::Sheet(sheet) => Key::Sheet(sheet.from),
             Self::Constraints(_) => Key::Constraints,
             Self::RecentShapes(_) => Key::RecentShapes,
         }

@@ -21,6 +21,16 @@ pub const AMOUNT: i64 = 400_000_000_000_000;
 pub const SECONDS: u64 = 100 * 365 * 86_400;
 /// The footprint of the bundles that are listed for one node. A group of the most bundles fits.
 pub const LISTED_BYTES: usize = 32 << 20;
+/// For how long usage is kept.
+pub const USAGE_DAYS: u32 = 400;
+/// What the usage of one day tells apart: values of one label in one namespace, payers with labels, and all payers.
+pub const USAGE_LABEL_VALUES: usize = 256;
+pub const USAGE_LABELLED_PAYERS: usize = 4_000;
+pub const USAGE_PAYERS: usize = 12_000;
+/// Past so many at a time, a payer's further custom resources are not counted.
+pub const USAGE_RESOURCES: usize = 32;
+/// In one report.
+pub const USAGE_ROWS: usize = 100_000;
 
 /// The groups in each list of the status.
 pub const GROUPS_IN_STATUS: usize = 5;

@@ -1,6 +1,7 @@
 //! The values that go into the scheduler and come out of it. Those with a `new` or `parse` are valid once made.
 
 mod amount;
+mod charge;
 mod devices;
 mod effects;
 mod error;
@@ -25,6 +26,7 @@ mod totals;
 mod views;
 
 pub use amount::*;
+pub use charge::*;
 pub use devices::*;
 pub use effects::*;
 pub use error::*;

@@ -344,6 +344,17 @@ impl Shares {
         }
     }
 
+    /// Adds use from before a restart, in amounts times microseconds, that was had at about `at`.
+    pub fn remember(&mut self, namespace: &Name, had: &Totals, at: Time, now: Time) {
+        self.admit(namespace, now);
+        let team = self.teams.get_mut(namespace).expect("just admitted");
+        let left = (-now.since(at).div_duration_f64(HALF_LIFE)).exp2();
+        for (resource, amount) in had.iter() {
+            let tab = team.tab_mut(resource);
+            (tab.had, tab.at) = (tab.had(now) + left * amount.as_f64() / 1e6, now);
+        }
+    }
+
     /// Lists a group that holds room under its threshold, or takes it off the list.
     pub fn list(&mut self, namespace: &Name, entry: (Threshold, GroupId), present: bool) {
         let placed = &mut self.teams.get_mut(namespace).expect("it was counted first").placed;

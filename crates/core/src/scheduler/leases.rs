@@ -238,6 +238,7 @@ impl Scheduler {
             self.count_use(group, 1);
         }
         self.recount(&lease.namespace, &Held::default(), &Held::by_lease(&lease));
+        self.charge_lease(&lease, true);
         self.ledger.touch(slot).put_lease(lease);
     }
 
@@ -255,6 +256,7 @@ impl Scheduler {
         let lease = self.ledger.touch(slot).remove_lease(id).expect("the index follows the ledger");
         self.log_lease(how, slot, &lease);
         self.recount(&lease.namespace, &Held::by_lease(&lease), &Held::default());
+        self.charge_lease(&lease, false);
         if let Some(bundle) = lease.bundle {
             self.evictions.outdate(bundle.group);
         }

@@ -6,6 +6,7 @@
 mod audit;
 mod autoscaler;
 mod backlog;
+mod charging;
 mod clock;
 mod explaining;
 mod groups;
@@ -36,6 +37,7 @@ pub use backlog::{Backlog, QueueKey};
 use crate::{
     Bundles, Change, Counters, Effects, Event, EventKind, Group, GroupId, LossCause, Name, NodeBatch, Overdue, Record,
     Settings, Time,
+    accounting::Books,
     placement::{NodeSet, Recent, World},
     planning::{Claims, Meter, Planner, Rosters, Scene},
     policy::Policy,
@@ -64,6 +66,8 @@ pub struct Scheduler {
     intake: Intake,
     /// The nodes in service that were restored, and whose agents are still expected to reconnect.
     awaited: NodeSet,
+    /// `None` while the records are restored, and in a simulation.
+    books: Option<Books>,
     recent: Recent,
     constraints: Arc<Bundles>,
     /// `Some` while an autoscaler is connected.
@@ -126,6 +130,7 @@ impl Scheduler {
             leases: leases::Index::default(),
             intake: Intake::default(),
             awaited: NodeSet::default(),
+            books: Some(Books::default()),
             recent: Recent::default(),
             constraints: Arc::default(),
             pending_nodes: None,

@@ -21,6 +21,8 @@ impl Scheduler {
     pub fn restore(settings: Settings, now: Time, records: Vec<Record>) -> Result<Self, Invalid> {
         let mut scheduler = Self::new(settings, now);
         let (mut nodes, mut groups, mut leases) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut sheets, mut charges) = (Vec::new(), Vec::new());
+        scheduler.keep_no_books();
         for record in records {
             match record {
                 Record::Counters(counters) => (scheduler.counters, scheduler.stored_counters) = (counters, counters),
@@ -30,6 +32,8 @@ impl Scheduler {
                 Record::Namespace(namespace) => {
                     scheduler.policy.shares.set_limits(&namespace.name.clone(), Some(namespace))
                 }
+                Record::Sheet(sheet) => sheets.push(sheet),
+                Record::OpenCharge(open) => charges.push(Arc::unwrap_or_clone(open)),
                 Record::Constraints(constraints) => scheduler.constraints = constraints,
                 Record::RecentShapes(shapes) => scheduler.recent = Recent::restore(&shapes),
             }
@@ -59,6 +63,7 @@ impl Scheduler {
                 slot.ok_or_else(|| Invalid::new(format!("{} is on the unknown node `{}`", lease.id, lease.node)))?;
             scheduler.index_lease(slot, lease);
         }
+        scheduler.reopen_books(sheets, charges);
         scheduler.trim_removed();
         scheduler.sync_nodes();
         scheduler.recall();
@@ -118,6 +123,7 @@ impl Scheduler {
             &Held::by_group(&group),
         );
         self.relist(id);
+        self.charge_group(before.as_deref(), &group);
         if let (GroupState::Removed { at, cause }, Some(start), None) =
             (group.state, group.started_at, spec.max_runtime)
             && cause != RemovalCause::NodeLoss

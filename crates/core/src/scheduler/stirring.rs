@@ -84,6 +84,7 @@ impl Scheduler {
 
     fn sync_node(&mut self, slot: Slot) {
         self.meter.charge(25);
+        self.charge_processes(slot);
         self.sync_gpu_users(slot);
         self.watch_suspect_gpus(slot);
         let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));

@@ -15,5 +15,6 @@ mod queue;
 mod rig;
 mod searches;
 mod shares;
+mod usage;
 mod verdicts;
 mod workloads;

@@ -85,6 +85,7 @@ impl Rig {
         let result = command(&mut self.scheduler);
         self.scheduler.run_searches();
         assert_eq!(self.scheduler.audit(), Ok(()));
+        self.scheduler.save_books();
         let effects = self.scheduler.take_effects();
         for change in effects.changes {
             match change {

@@ -159,6 +159,7 @@ impl Engine {
 
     /// For the pipeline to empty.
     pub fn work(&mut self) -> &mut Work {
+        self.scheduler.save_books();
         self.collect();
         &mut self.work
     }

@@ -8,6 +8,7 @@ use stook_core::{Name, NodeView, checked_name};
 use stook_wire::{
     parse::{self, Field},
     show,
+    usage::Question,
 };
 use tonic::{Request, Response, Status};
 
@@ -163,6 +164,17 @@ impl Cluster for Api {
         let (caller, _) = open(request);
         let shares = self.call(move |engine| Ok(engine.shares(&caller))).await?;
         respond(shares.namespaces.len(), move || show::shares(&shares)).await
+    }
+
+    async fn get_usage(&self, request: Request<v1::GetUsageRequest>) -> Answer<v1::UsageReport> {
+        let (caller, request) = open(request);
+        let question = valid(Question::parse(&request))?;
+        question.namespace.as_ref().map_or(Ok(()), |namespace| caller.check_namespace(namespace))?;
+        let turn = self.await_report_turn().await;
+        let statement = self.call(move |engine| Ok(engine.statement(&caller))).await?;
+        let (report, _) = offload(HEAVY, move || (question.answer(&statement), turn)).await?;
+        let report = valid(report)?;
+        respond(report.rows.len(), move || report).await
     }
 
     type BackupStream = Stream<v1::BackupChunk>;

@@ -47,9 +47,8 @@ fn need(path: &str) -> Option<Need> {
             _ => return None,
         },
         (cluster_server::SERVICE_NAME, method) => match method {
-            "GetShares" | "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => {
-                Need::Read
-            }
+            "GetShares" | "GetUsage" | "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents"
+            | "ListNamespaces" => Need::Read,
             "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace"
             | "Backup" => Need::Admin,
             _ => return None,

@@ -40,6 +40,8 @@ pub struct Api {
     budgets: Arc<Budgets>,
     /// Forecasts and backups copy much of the cluster, so few run at once.
     slow_calls: Arc<Semaphore>,
+    /// Any reader may ask for a sum over a year of usage, so those wait for each other.
+    reports: Arc<Semaphore>,
 }
 
 impl Api {
@@ -49,6 +51,7 @@ impl Api {
             heartbeat_interval: config.timing().interval,
             budgets: Budgets::new(config).into(),
             slow_calls: Arc::new(Semaphore::new(4)),
+            reports: Arc::new(Semaphore::new(2)),
         }
     }
 
@@ -65,6 +68,10 @@ impl Api {
 
     fn admit_watcher(&self) -> Result<[Taken; 2], Failure> {
         self.budgets.watch()
+    }
+
+    async fn await_report_turn(&self) -> OwnedSemaphorePermit {
+        self.reports.clone().acquire_owned().await.expect("it is never closed")
     }
 
     fn admit_slow_call(&self) -> Result<OwnedSemaphorePermit, Failure> {

@@ -1,5 +1,6 @@
 //! Turns the core's values into the messages of `proto/store.proto`, and back.
 
+mod charges;
 mod entry;
 mod group;
 mod parts;
@@ -85,6 +86,8 @@ impl Encoder {
             Key::Node(id) => (Kind::Node, id.0, String::new()),
             Key::Lease(id) => (Kind::Lease, id.0, String::new()),
             Key::Namespace(name) => (Kind::Namespace, 0, parts::text(&name)),
+            Key::OpenCharge(id) => (Kind::OpenCharge, id, String::new()),
+            Key::Sheet(from) => (Kind::Sheet, from.0, String::new()),
             Key::Constraints => (Kind::Constraints, 0, String::new()),
             Key::RecentShapes => (Kind::RecentShapes, 0, String::new()),
         };
@@ -94,6 +97,8 @@ impl Encoder {
             Record::Node(node) => self.bytes(&records::node(node)),
             Record::Lease(lease) => self.bytes(&records::lease(lease)),
             Record::Namespace(namespace) => self.bytes(&records::namespace(namespace)),
+            Record::OpenCharge(open) => self.bytes(&charges::open(open)),
+            Record::Sheet(sheet) => self.bytes(&charges::sheet(sheet)),
             Record::Constraints(bundles) => self.bytes(&pb::Constraints { bundles: parts::bundles(bundles) }),
             Record::RecentShapes(shapes) => self.bytes(&parts::recent_shapes(shapes)),
         });
@@ -120,6 +125,8 @@ impl Decoder {
             Kind::Node => Record::Node(Arc::new(self.node(change.id, Message::decode(bytes)?)?)),
             Kind::Lease => Record::Lease(Arc::new(self.lease(change.id, Message::decode(bytes)?)?)),
             Kind::Namespace => Record::Namespace(Arc::new(self.namespace(&change.name, Message::decode(bytes)?)?)),
+            Kind::OpenCharge => Record::OpenCharge(Arc::new(self.open_charge(change.id, Message::decode(bytes)?)?)),
+            Kind::Sheet => Record::Sheet(Arc::new(self.sheet(change.id, Message::decode(bytes)?)?)),
             Kind::Constraints => Record::Constraints(Arc::new(self.bundles(pb::Constraints::decode(bytes)?.bundles)?)),
             Kind::RecentShapes => Record::RecentShapes(self.recent_shapes(Message::decode(bytes)?)?),
             Kind::Unspecified => return required(None, "kind"),

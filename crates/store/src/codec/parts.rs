@@ -115,6 +115,7 @@ pub fn decision(decision: &Decision) -> pb::Decision {
 pub struct Decoder {
     names: HashSet<Name>,
     hosts: HashMap<Name, Arc<Host>>,
+    pub(super) payers: HashSet<Arc<stook_core::Payer>>,
 }
 
 impl Decoder {

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use stook_core::{
     Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupName, GroupRef, GroupSpec, HeldBundle,
-    Lease, LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Status, Time,
-    Verdict,
+    Lease, LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Statement, Status,
+    Time, Verdict,
 };
 
 use super::{Sealed, rules::public, sees, shown, veiled};
@@ -125,6 +125,10 @@ impl Engine {
 
     pub fn shares(&self, caller: &Caller) -> SharesView {
         veiled(caller, self.scheduler.shares())
+    }
+
+    pub fn statement(&self, caller: &Caller) -> Statement {
+        veiled(caller, self.scheduler.statement())
     }
 
     pub fn demands(&self, caller: &Caller) -> Result<Demands, Failure> {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use stook_core::{
     Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, Lease, LeaseName, LeaseView, Name,
-    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, RevocationCause, ShareView, SharesView, Status,
-    UnusedGroup,
+    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, RevocationCause, ShareView, SharesView, Statement,
+    Status, UnusedGroup,
 };
 use stook_store::Entry;
 
@@ -177,6 +177,15 @@ impl Owned for NamespaceView {
 impl Veil for NamespaceView {
     fn veil(&mut self, _: &Caller) {
         let Self { namespace: _, reserved: _, guaranteed: _ } = self;
+    }
+}
+
+/// All that a charge says is of its payer's namespace.
+impl Veil for Statement {
+    fn veil(&mut self, caller: &Caller) {
+        if let Some(own) = caller.own_namespaces() {
+            self.restrict(own.iter().map(Name::from).collect());
+        }
     }
 }
 

@@ -96,6 +96,7 @@ impl Call {
         match message.get_field_mut(last) {
             Value::Map(map) => _ = map.insert(MapKey::String(text.into()), Value::String(value.into())),
             Value::List(items) => items.push(Value::String(text.into())),
+            Value::Bytes(bytes) => *bytes = text.to_owned().into(),
             single => *single = Value::String(text.into()),
         }
         call

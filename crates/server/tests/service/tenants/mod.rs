@@ -158,6 +158,9 @@ impl Stage {
             "reasons".into(),
             format!("{:?}", every_group.answer::<v1::ListGroupsResponse>(&person.client).await),
         );
+        let by = ["namespace", "owner", "labels"].map(String::from).into();
+        let usage = person.client.cluster().get_usage(v1::GetUsageRequest { by, ..Default::default() }).await;
+        seen.insert("usage".into(), format!("{:?}", usage.unwrap().into_inner()));
         for node in NODES {
             let plan = v1::PlanGroupRequest { spec: Some(urgent(on(node, "red/plan", "GPU=2"))) };
             seen.insert(format!("a plan on {node}"), format!("{:?}", person.client.groups().plan_group(plan).await));
@@ -262,7 +265,7 @@ async fn no_text_of_one_tenant_reaches_another() {
     red.create(urgent(on("b", "red/evictor", "GPU=2"))).await.unwrap();
     // Their lease and their hold keep a group waiting, and each has a group over its quota.
     let outside = their_lease(loose("c", "CPU=4 GPU=1")).await;
-    theirs(on("c", "", "CPU=8")).await;
+    theirs(urgent(on("c", "", "CPU=8"))).await;
     red.create(on("c", "red/behind-a-hold", "CPU=2")).await.unwrap();
     red.create(on("c", "red/behind-a-lease", "GPU=2")).await.unwrap();
     red.create(spec("red/over-quota", "CPU=7", 2)).await.unwrap();
@@ -282,8 +285,17 @@ async fn no_text_of_one_tenant_reaches_another() {
     // The sweep does find markers, for one who may see them.
     let seen = stage.sweep(&stage.viewer).await;
     let places = ["ListGroups", "WatchGroups", "ListEvents", "WatchEvents", "GetStatus", "GetDemand", "GetNode name=a"];
-    for asked in places.into_iter().chain(["ListLeases", "./", "queue", "groups", "history", "node?node=c", "metrics"])
-    {
+    for asked in places.into_iter().chain([
+        "ListLeases",
+        "GetShares",
+        "usage",
+        "./",
+        "queue",
+        "groups",
+        "history",
+        "node?node=c",
+        "metrics",
+    ]) {
         assert!(seen[asked].contains(MARKER), "{asked}: {}", seen[asked]);
     }
 
