@@ -62,6 +62,12 @@ pub fn pairs(text: &str) -> Result<Pairs, Invalid> {
     items.filter(|item| !item.trim().is_empty()).map(split).process_results(|pairs| unique(pairs))?
 }
 
+/// A selector of things to act on. An unset shell variable must not select everything.
+pub fn rules(text: &str) -> Result<Pairs, Invalid> {
+    let rules = pairs(text)?;
+    if rules.is_empty() { Err(Invalid::new("it has no rule; write LABEL=VALUE")) } else { Ok(rules) }
+}
+
 /// Joins the values of a flag that was given several times.
 pub fn merged(lists: impl IntoIterator<Item = Pairs>) -> Result<Pairs, Invalid> {
     unique(lists.into_iter().flatten())

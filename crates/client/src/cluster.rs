@@ -38,8 +38,23 @@ impl Client {
 
     /// Keeps new bundles off the node. With a deadline, the node counts as lost after that long.
     pub async fn drain_node(&self, name: &str, deadline: Option<Duration>) -> Result<Node> {
-        let request = v1::DrainNodeRequest { name: name.into(), deadline: deadline.map(Into::into) };
+        self.drain_node_for(name, deadline, "").await
+    }
+
+    /// The same, with a reason that users see.
+    pub async fn drain_node_for(&self, name: &str, deadline: Option<Duration>, reason: &str) -> Result<Node> {
+        let request =
+            v1::DrainNodeRequest { name: name.into(), deadline: deadline.map(Into::into), reason: reason.into() };
         self.unary(method::DRAIN_NODE, &request).await
+    }
+
+    /// Drains all the nodes that match a selector in one step.
+    pub async fn drain_nodes(&self, request: &v1::DrainNodesRequest) -> Result<v1::NodeNames> {
+        self.unary(method::DRAIN_NODES, request).await
+    }
+
+    pub async fn undrain_nodes(&self, request: &v1::UndrainNodesRequest) -> Result<v1::NodeNames> {
+        self.unary(method::UNDRAIN_NODES, request).await
     }
 
     pub async fn undrain_node(&self, name: &str) -> Result<Node> {

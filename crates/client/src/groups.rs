@@ -71,7 +71,7 @@ impl Client {
         self.unary(method::EXPLAIN_GROUP, &v1::GetGroupRequest { group: Some(group) }).await
     }
 
-    /// Returns once the group is `CREATED` or `REMOVED`, or with the group as it stands when the time is up.
+    /// Returns once the group no longer [`waits`], or with the group as it stands when the time is up.
     pub async fn wait_group(&self, mut group: GroupRef, timeout: Option<Duration>) -> Result<Group> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let left = || deadline.map_or(LONGEST_HOLD, |end| LONGEST_HOLD.min(end - Instant::now()));
@@ -79,7 +79,7 @@ impl Client {
             let request =
                 |hold: Duration| v1::WaitGroupRequest { group: Some(group.clone()), timeout: Some(hold.into()) };
             let answer = self.long_poll(method::WAIT_GROUP, left(), request).await?;
-            if left().is_zero() || matches!(answer.state(), GroupState::Created | GroupState::Removed) {
+            if left().is_zero() || !waits(&answer) {
                 return Ok(answer);
             }
             // The name may pass to another group meanwhile.
@@ -118,9 +118,14 @@ impl Client {
         if group.id.is_empty() { Ok(by_id(self.get_group(group).await?.id)) } else { Ok(group) }
     }
 
-    pub async fn set_priority(&self, group: GroupRef, priority: i32) -> Result<Group> {
-        let request = v1::UpdateGroupRequest { group: Some(self.pinned(group).await?), priority: Some(priority) };
+    /// Changes what `update` names. Its own `group` is ignored.
+    pub async fn update_group(&self, group: GroupRef, update: v1::UpdateGroupRequest) -> Result<Group> {
+        let request = v1::UpdateGroupRequest { group: Some(self.pinned(group).await?), ..update };
         self.unary(method::UPDATE_GROUP, &request).await
+    }
+
+    pub async fn set_priority(&self, group: GroupRef, priority: i32) -> Result<Group> {
+        self.update_group(group, v1::UpdateGroupRequest { priority: Some(priority), ..Default::default() }).await
     }
 
     /// Restarts the `keep_alive` period of each group, and returns the ids of those that are gone.
@@ -209,4 +214,10 @@ fn split<Item: Message>(items: Vec<Item>, bundle_count: impl Fn(&Item) -> u64) -
         }
     }
     batches
+}
+
+/// Whether the group waits for bundles that are not spare. A `CREATED` one does after an update has added some.
+pub fn waits(group: &Group) -> bool {
+    matches!(group.state(), GroupState::Pending | GroupState::Rescheduling)
+        || group.verdict() != v1::Verdict::Unspecified
 }

@@ -34,7 +34,7 @@ use std::sync::Arc;
 
 pub use agents::{AgentStream, HeartbeatStream, WorkStream};
 pub use error::{Error, Result};
-pub use groups::{GroupList, by_id, by_name};
+pub use groups::{GroupList, by_id, by_name, waits};
 pub use keep_alive::KeepAlive;
 pub use leases::{HeldLease, LeaseState};
 pub use options::{DEFAULT_SERVER, Options};

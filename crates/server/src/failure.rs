@@ -62,7 +62,7 @@ impl Failure {
 fn classify(refusal: &Refusal) -> (Code, ErrorReason) {
     match refusal {
         Refusal::NoSuchGroup(_) => (Code::NotFound, ErrorReason::NoSuchGroup),
-        Refusal::NoSuchNode(_) => (Code::NotFound, ErrorReason::NoSuchNode),
+        Refusal::NoSuchNode(_) | Refusal::NoNodeMatches(_) => (Code::NotFound, ErrorReason::NoSuchNode),
         Refusal::NoSuchLease => (Code::NotFound, ErrorReason::NoSuchLease),
         Refusal::NameTaken(_) => (Code::AlreadyExists, ErrorReason::NameTaken),
         Refusal::RequestIdReused(_) => (Code::AlreadyExists, ErrorReason::RequestIdReused),
@@ -83,7 +83,9 @@ fn classify(refusal: &Refusal) -> (Code, ErrorReason) {
         Refusal::WrongNode { .. } => (Code::FailedPrecondition, ErrorReason::WrongNode),
         Refusal::StaleGeneration { .. } => (Code::FailedPrecondition, ErrorReason::StaleGeneration),
         Refusal::NoFreeBundle { .. } => (Code::FailedPrecondition, ErrorReason::NoFreeBundle),
-        Refusal::BeingEvicted(_) => (Code::FailedPrecondition, ErrorReason::BeingEvicted),
+        Refusal::BadUpdate(_) => (Code::InvalidArgument, ErrorReason::InvalidArgument),
+        Refusal::WouldDelay { .. } => (Code::FailedPrecondition, ErrorReason::WouldDelay),
+        Refusal::BeingEvicted(..) => (Code::FailedPrecondition, ErrorReason::BeingEvicted),
         Refusal::LeaseTooLarge { .. } => (Code::FailedPrecondition, ErrorReason::LeaseTooLarge),
     }
 }
@@ -124,7 +126,11 @@ impl From<Invalid> for Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self::Refused(Box::new(refusal))
+        if let Refusal::BadUpdate(invalid) = refusal {
+            Self::Invalid(invalid)
+        } else {
+            Self::Refused(Box::new(refusal))
+        }
     }
 }
 

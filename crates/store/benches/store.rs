@@ -55,6 +55,8 @@ fn placements(ids: std::ops::Range<u64>, size: u32, kept: u64) -> Batch {
             ran_for: Default::default(),
             guest_of: Box::default(),
             extending_from: None,
+            updated_at: None,
+            dropped_generation: 0,
         };
         let (kind, nodes) =
             (EventKind::Placed { bundles: size, repair: false, decision }, hosts.iter().map(|host| host.name.clone()));

@@ -17,6 +17,7 @@ pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
         namespace,
         labels,
         bundles,
+        min_bundles,
         strategy,
         priority,
         preemptible,
@@ -33,7 +34,7 @@ pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
         namespace: namespace_name(namespace).field("namespace")?,
         labels: Labels::parse(labels).field("labels")?,
         bundles: parse::bundles(bundles)?,
-        min_bundles: None,
+        min_bundles: *min_bundles,
         layout: Layout {
             strategy: match enumeration(*strategy).field("strategy")? {
                 v1::Strategy::Unspecified | v1::Strategy::Pack => Strategy::Pack,
@@ -66,7 +67,7 @@ pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
         namespace,
         labels,
         bundles,
-        min_bundles: _,
+        min_bundles,
         layout: Layout { strategy, within, prefer_within, across },
         priority,
         preemptible,
@@ -85,6 +86,7 @@ pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
         namespace: show::text(namespace),
         labels: show::labels(labels),
         bundles: show::bundles(bundles),
+        min_bundles: *min_bundles,
         strategy: show::strategy(*strategy).into(),
         priority: *priority,
         preemptible: *preemptible,
@@ -105,6 +107,7 @@ pub fn facts(wire: &v1::GroupSpec) -> Vec<(&'static str, String)> {
         namespace: _,
         labels,
         bundles,
+        min_bundles,
         strategy: _,
         priority,
         preemptible,
@@ -121,6 +124,7 @@ pub fn facts(wire: &v1::GroupSpec) -> Vec<(&'static str, String)> {
     let on_loss = words::loss_policy(wire.on_node_loss());
     let rules = [
         Some(words::strategy(wire.strategy())),
+        min_bundles.map(|least| format!("at least {}", stook_core::counted(least, "bundle"))),
         named("across", across),
         named("within", within),
         named("preferably within", &prefer_within.join(" then ")),

@@ -33,12 +33,28 @@ pub fn list(groups: &[v1::Group]) -> String {
             strategy(spec.strategy()),
             node_count(&group.bundles).to_string(),
             between(group.created_at, now),
-            bundles(&spec.bundles),
+            between(now, group.ends_at),
+            between(now, group.expected_start),
+            bundles(&spec.bundles) + &labelled(";", &part_placed(group)),
             pairs(&spec.labels),
         ]
     });
     table(
-        ["NAME", "ID", "OWNER", "STATE", "VERDICT", "PRIORITY", "STRATEGY", "NODES", "AGE", "BUNDLES", "LABELS"],
+        [
+            "NAME",
+            "ID",
+            "OWNER",
+            "STATE",
+            "VERDICT",
+            "PRIORITY",
+            "STRATEGY",
+            "NODES",
+            "AGE",
+            "TIME LEFT",
+            "STARTS IN",
+            "BUNDLES",
+            "LABELS",
+        ],
         rows,
     )
 }
@@ -47,7 +63,8 @@ pub fn details(group: &v1::Group) -> String {
     let no_spec = v1::GroupSpec::default();
     let spec = group.spec.as_ref().unwrap_or(&no_spec);
     let eviction = group.eviction.as_ref().map(|notice| {
-        format!("by {}, to make room for {}", clock(notice.deadline), mentioned(notice.for_group.as_ref()))
+        let part = when(notice.bundles_kept > 0, format!("of the spare bundles from {} on, ", notice.bundles_kept));
+        format!("{part}by {}, to make room for {}", clock(notice.deadline), mentioned(notice.for_group.as_ref()))
     });
     let title = match name(group) {
         name if name != group.id => format!("{name} ({})", group.id),
@@ -63,11 +80,22 @@ pub fn details(group: &v1::Group) -> String {
     let times = [
         ("Created", moment(group.created_at)),
         ("Placed", moment(group.placed_at)),
+        ("Expected start", coming(group.expected_start)),
+        ("Ends", coming(group.ends_at)),
         ("Removed", moment(group.removed_at)),
         ("Eviction", eviction.unwrap_or_default()),
     ];
     let facts = facts(head.into_iter().chain(group_facts(spec)).chain(times));
-    paragraphs([facts, explanation(&group.explanation, &group.reasons), placements(&spec.bundles, &group.bundles)])
+    // How a placement was chosen is among no reasons.
+    let tells_how = group.decision.is_some() && group.state() == v1::GroupState::Created;
+    let why = if tells_how { group.explanation.clone() } else { explanation(&group.explanation, &group.reasons) };
+    paragraphs([facts, why, placements(spec, &group.bundles, group.state() == v1::GroupState::Rescheduling)])
+}
+
+/// `3 placed`, for a group that runs with some of its bundles.
+fn part_placed(group: &v1::Group) -> String {
+    let placed = group.bundles.iter().filter(|bundle| !bundle.node.is_empty()).count();
+    when(group.state() == v1::GroupState::Created && placed < group.bundles.len(), format!("{placed} placed"))
 }
 
 pub fn plan(spec: &v1::GroupSpec, plan: &v1::Plan) -> String {
@@ -77,15 +105,14 @@ pub fn plan(spec: &v1::GroupSpec, plan: &v1::Plan) -> String {
     let evicts = ("Evicts", listed(plan.evicts.iter().map(|group| mentioned(Some(group)))));
     let facts = facts(iter::once(head).chain(group_facts(spec)).chain([evicts]));
     let explanation = when(!fits || !plan.reasons.is_empty(), explanation(&plan.explanation, &plan.reasons));
-    paragraphs([facts, explanation, placements(&spec.bundles, &plan.bundles)])
+    paragraphs([facts, explanation, placements(spec, &plan.bundles, false)])
 }
 
 /// One line for a change that a watch reports.
 pub fn change(group: &v1::Group) -> String {
     let nodes = group.bundles.iter().map(|bundle| &bundle.node).filter(|node| !node.is_empty()).unique();
-    format!("{}  {:<12}  {}  {}", clock(Some(now())), state(group), name(group), first_few(nodes.cloned()))
-        .trim_end()
-        .into()
+    let nodes = first_few(nodes.cloned()) + &labelled(";", &part_placed(group));
+    format!("{}  {:<12}  {}  {nodes}", clock(Some(now())), state(group), name(group)).trim_end().into()
 }
 
 /// One sentence on each line.
@@ -102,17 +129,23 @@ fn count(bundle: &v1::Bundle) -> usize {
 }
 
 /// One row for each run of equal bundles on a node.
-fn placements(bundles: &[v1::Bundle], placements: &[v1::BundlePlacement]) -> String {
+fn placements(spec: &v1::GroupSpec, placements: &[v1::BundlePlacement], broken: bool) -> String {
     if node_count(placements) == 0 {
         return String::new();
     }
-    let asked = bundles.iter().flat_map(|bundle| iter::repeat_n(&bundle.resources, count(bundle)));
+    let place = |index: u32, placement: &'_ v1::BundlePlacement| match () {
+        () if !placement.node.is_empty() => placement.node.clone(),
+        () if spec.min_bundles.is_some_and(|least| index >= least) => "(spare)".into(),
+        () if broken && placement.generation > 0 => "(lost)".into(),
+        () => "(waiting)".into(),
+    };
+    let asked = spec.bundles.iter().flat_map(|bundle| iter::repeat_n(&bundle.resources, count(bundle)));
     let placed = (0..).zip(asked.zip(placements)).collect_vec();
-    let rows = placed.chunk_by(|(_, a), (_, b)| a.1.node == b.1.node && a.0 == b.0).map(|run| {
-        let (_, (resources, first)) = run[0];
+    let rows = placed.chunk_by(|(i, a), (j, b)| place(*i, a.1) == place(*j, b.1) && a.0 == b.0).map(|run| {
+        let (index, (resources, first)) = run[0];
         [
             ranges(run.iter().map(|(index, _)| *index)),
-            if first.node.is_empty() { "(lost)".into() } else { first.node.clone() },
+            place(index, first),
             first.address.clone(),
             ranges(run.iter().flat_map(|(_, (_, placement))| placement.gpus.iter().copied())),
             amounts(resources),

@@ -8,6 +8,9 @@ use super::*;
 /// `ACTIVE`, or `IDLE,DRAINED`.
 fn state(node: &v1::Node) -> String {
     let is_silent = node.silent && node.state() != v1::NodeState::Lost;
+    if node.drained && node.state() == v1::NodeState::Lost {
+        return "DRAINED".into();
+    }
     word(node.state().as_str_name(), "NODE_STATE_") + &when(is_silent, ",SILENT") + &when(node.drained, ",DRAINED")
 }
 
@@ -20,7 +23,12 @@ pub fn loss(node: &v1::Node, now: Option<stook_api::Timestamp>) -> String {
     };
     when(
         node.lost_at.is_some(),
-        format!("{cause}; lost at {} ({} ago)", clock(node.lost_at), between(node.lost_at, now)),
+        format!(
+            "{cause}; {} {} ({} ago)",
+            if node.drained { "since" } else { "lost at" },
+            clock(node.lost_at),
+            between(node.lost_at, now)
+        ),
     )
 }
 
@@ -38,9 +46,19 @@ pub fn list(nodes: &[v1::Node]) -> String {
         };
         let [name, node_type] = [&node.name, &node.r#type].map(String::clone);
         let (bundles, idle) = (node.bundle_count.to_string(), between(node.idle_since, now));
-        [name, node_type, state(node), bundles, free("CPU"), free("GPU"), free("memory"), idle]
+        [
+            name,
+            node_type,
+            state(node),
+            bundles,
+            free("CPU"),
+            free("GPU"),
+            free("memory"),
+            idle,
+            node.drain_reason.clone(),
+        ]
     });
-    table(["NAME", "TYPE", "STATE", "BUNDLES", "FREE CPU", "FREE GPU", "FREE MEMORY", "IDLE"], rows)
+    table(["NAME", "TYPE", "STATE", "BUNDLES", "FREE CPU", "FREE GPU", "FREE MEMORY", "IDLE", "REASON"], rows)
 }
 
 pub fn details(node: &v1::Node) -> String {
@@ -49,7 +67,8 @@ pub fn details(node: &v1::Node) -> String {
         ("Id", node.id.clone()),
         ("State", state(node)),
         ("Idle", between(node.idle_since, Some(now()))),
-        ("Lost", loss(node, Some(now()))),
+        (if node.drained { "Out of service" } else { "Lost" }, loss(node, Some(now()))),
+        ("Drain reason", node.drain_reason.clone()),
         ("Drain deadline", clock(node.drain_deadline)),
         ("Address", node.address.clone()),
         ("Labels", pairs(&node.labels)),

@@ -102,7 +102,14 @@ fn verbose_node(node: &v1::Node, status: &v1::Status) -> String {
         format!("Id: {}", node.id),
         labelled("Idle:", &between(node.idle_since, status.time)),
         when(node.silent, "Silent: takes nothing new until it reports again"),
-        when(node.drained, format!("Drained: takes nothing new{}", labelled("; lost at", &clock(node.drain_deadline)))),
+        when(
+            node.drained,
+            format!(
+                "Drained{}{}",
+                labelled(":", &node.drain_reason),
+                labelled("; out of service at", &clock(node.drain_deadline))
+            ),
+        ),
         section("Usage", by_resource(&node.usage, usize::MAX, usage), "no resources"),
         section("Activity", activity, "no activity"),
     ];

@@ -102,3 +102,8 @@ pub fn between(earlier: Option<Timestamp>, later: Option<Timestamp>) -> String {
 pub fn moment(time: Option<Timestamp>) -> String {
     when(time.is_some(), format!("{} ({} ago)", clock(time), between(time, Some(now()))))
 }
+
+/// `2027-01-02 12:00:00 UTC (in 4m 12s)`.
+pub fn coming(time: Option<Timestamp>) -> String {
+    when(time.is_some(), format!("{} (in {})", clock(time), between(Some(now()), time)))
+}

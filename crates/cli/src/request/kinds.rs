@@ -88,6 +88,22 @@ impl Single for i32 {
     }
 }
 
+impl Single for u32 {
+    type Wire = Option<Self>;
+
+    fn read(value: &Value) -> Result<Option<Self>, Invalid> {
+        value.integer(1, Self::MAX).map(Some)
+    }
+
+    fn into_wire(self) -> Option<Self> {
+        Some(self)
+    }
+
+    fn write(wire: &Option<Self>) -> serde_json::Value {
+        json!(wire)
+    }
+}
+
 impl Single for v1::Strategy {
     type Wire = i32;
 

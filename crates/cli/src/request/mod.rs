@@ -81,6 +81,9 @@ group_fields! {
         labels: Vec<Pairs>,
         #[command(flatten)]
         bundles: BundleFlags,
+        /// Start with this many bundles; the rest take idle room, and give it back when others need it [default: all]
+        #[arg(long, value_name = "N")]
+        min_bundles: Option<u32>,
         /// Higher goes first [default: 0]
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         priority: Option<i32>,

@@ -63,6 +63,11 @@ fn commands() {
 }
 
 #[test]
+fn size_and_time() {
+    run_page("docs/changing.md", "stook serve &\nstook agent --cluster examples/cluster.yaml &\n");
+}
+
+#[test]
 fn files() {
     run_page("docs/files.md", "");
 }

@@ -1,6 +1,7 @@
 //! The commands, through the real binary.
 
 mod bench;
+mod changing;
 mod docs;
 mod files;
 mod import;

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{NAMES_LISTED, wording::listed};
 use crate::{
-    Decision, Event, EventKind, Few, LeaseChange, LeaseName, LossCause, Method, RemovalCause, RevocationCause, Tally,
-    counted,
+    Decision, Drain, Event, EventKind, Few, LeaseChange, LeaseName, LossCause, Method, RemovalCause, RevocationCause,
+    Span, Tally, counted,
 };
 
 /// Follows "removed: ".
@@ -43,6 +43,8 @@ impl Display for RevocationCause {
             Self::Preempted => "its group is being evicted",
             Self::HardwareLost => "hardware that it or its group used was lost",
             Self::Drained => "its node is being drained",
+            Self::GivenBack => "its bundle is spare, and the room is needed",
+            Self::BundleRemoved => "its bundle was taken out of the group",
             Self::Requested => "its owner or an operator asked for that",
         })
     }
@@ -95,6 +97,7 @@ impl Display for Decision {
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let nodes = Few::of(&self.nodes, NAMES_LISTED);
+        let (noun, verb) = if nodes.count == 1 { ("Node", "is") } else { ("Nodes", "are") };
         match &self.kind {
             EventKind::Queued => f.write_str("Queued, as it could not start at once."),
             EventKind::Placed { bundles, repair, decision } => {
@@ -112,11 +115,38 @@ impl Display for Event {
             EventKind::EvictionNotice { for_group } => write!(f, "Given notice to leave {nodes} for `{for_group}`."),
             EventKind::Evicted { for_group } => write!(f, "Evicted from {nodes} for `{for_group}`."),
             EventKind::PriorityChanged { from, to } => write!(f, "Priority changed from {from} to {to}."),
+            EventKind::Grew { bundles, size } => {
+                write!(f, "Grew by {} on {nodes}, to {size}.", counted(*bundles, "bundle"))
+            }
+            EventKind::GivingBack { bundles, for_group } => {
+                write!(
+                    f,
+                    "Given notice to give back {} on {nodes} for `{for_group}`.",
+                    counted(*bundles, "spare bundle")
+                )
+            }
+            EventKind::GaveBack { bundles, for_group } => {
+                write!(f, "Gave back {} on {nodes} for `{for_group}`.", counted(*bundles, "spare bundle"))
+            }
+            EventKind::CountChanged { from, to } => write!(f, "Changed from {} to {to}.", counted(*from, "bundle")),
+            EventKind::MaxRuntimeChanged(Some(limit)) => write!(f, "Its max_runtime is now {}.", Span(*limit)),
+            EventKind::MaxRuntimeChanged(None) => f.write_str("It no longer has a max_runtime."),
+            EventKind::LabelsChanged => f.write_str("Its labels changed."),
             EventKind::NodeJoined => write!(f, "Node {nodes} joined."),
             EventKind::NodeChanged => write!(f, "Node {nodes} changed its resources, devices, labels or address."),
+            EventKind::NodeLost(LossCause::DrainDeadline) => {
+                write!(f, "Node {nodes} is out of service: {}.", LossCause::DrainDeadline)
+            }
             EventKind::NodeLost(cause) => write!(f, "Node {nodes} is lost: {cause}."),
-            EventKind::NodeDrained => write!(f, "Node {nodes} is drained."),
-            EventKind::NodeUndrained => write!(f, "Node {nodes} is no longer drained."),
+            EventKind::NodeDrained(Drain { deadline, reason }) => {
+                write!(f, "{noun} {nodes} {verb} drained")?;
+                if !reason.is_empty() {
+                    write!(f, " ({reason})")?;
+                }
+                deadline.iter().try_for_each(|at| write!(f, ", with a deadline in {}", Span(at.since(self.time))))?;
+                f.write_str(".")
+            }
+            EventKind::NodeUndrained => write!(f, "{noun} {nodes} {verb} no longer drained."),
             EventKind::NodeForgotten => write!(f, "Node {nodes} is forgotten."),
             EventKind::NamespaceChanged(name) => write!(f, "The limits of namespace `{name}` changed."),
             EventKind::ConstraintsChanged => f.write_str("The request_resources() constraint changed."),

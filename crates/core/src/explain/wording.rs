@@ -5,7 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use crate::{
-    Amount, Explanation, Extent, Few, Layout, ONE, Reason, Resource, Selector, Span, Unavailable, Verdict, counted,
+    Amount, Explanation, Extent, Fate, Few, Layout, LossPolicy, ONE, Reason, Resource, Selector, Span, Unavailable,
+    Verdict, counted,
 };
 
 fn agreeing(count: impl Into<u64>, one: &'static str, many: &'static str) -> &'static str {
@@ -46,6 +47,9 @@ impl Display for Verdict {
 /// One line, so that it suits a log.
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.reasons.first().is_some_and(Reason::is_outlook) {
+            return write!(f, "{}", self.reasons.iter().format(" "));
+        }
         f.write_str(match self.verdict {
             Verdict::Fits => "The group fits.",
             Verdict::NotNow => "The group cannot start now.",
@@ -291,7 +295,7 @@ impl Display for Reason {
                 write!(f, "Room that it could use is held for {groups}, ahead of it, and does not count as free.")
             }
             Self::Preempting { groups } => write!(f, "It evicts {groups}."),
-            Self::EstimatedStart { wait, .. } => write!(f, "Going by known ends, it can start in {}.", Span(*wait)),
+            Self::EstimatedStart { wait, .. } => write!(f, "Going by time limits and the groups ahead of it, it can start in {}.", Span(*wait)),
             Self::UnavailableNodes { why, nodes } if why[..] == [Unavailable::Pending] => {
                 write!(f, "It will fit with the pending nodes of type {nodes}.")
             }
@@ -305,6 +309,33 @@ impl Display for Reason {
             Self::Broken { of: 1, .. } => f.write_str("It lost hardware, and its bundle must be placed again."),
             Self::Broken { missing, of } => {
                 write!(f, "It lost hardware, and {missing} of its {} must be placed again.", counted(*of, "bundle"))
+            }
+            Self::Growing { placed, of, spare: true } => {
+                write!(f, "It has {placed} of its {of} bundles. The rest are spare, and get room that no waiting group can use.")
+            }
+            Self::Growing { placed, of, spare: false } => {
+                write!(f, "It has {placed} of its {of} bundles. The rest were added, and wait for room together.")
+            }
+            Self::Draining { nodes, reason, deadline, fate } => {
+                let count = nodes.count as u64;
+                write!(f, "Its {} {nodes} {} drained", agreeing(count, "node", "nodes"), agreeing(count, "is", "are"))?;
+                if !reason.is_empty() {
+                    write!(f, " ({reason})")?;
+                }
+                let Some((_, left)) = deadline else { return f.write_str(", with no deadline, so its bundles may stay.") };
+                write!(f, ", with a deadline in {}. ", Span(*left))?;
+                f.write_str(match fate {
+                    Fate::Unharmed => "The group ends before that.",
+                    Fate::Shrinks => "The group then loses its spare bundles there.",
+                    Fate::Loses(LossPolicy::Repair) => "Its bundles there are then stopped, and placed again elsewhere.",
+                    Fate::Loses(LossPolicy::Restart) => "The whole group is then stopped, and placed again.",
+                    Fate::Loses(LossPolicy::Remove) => "The group is then removed, as its on_node_loss is remove.",
+                })
+            }
+            Self::OnSilentNodes { nodes } => {
+                let count = nodes.count as u64;
+                write!(f, "Its {} {nodes} {} silent. ", agreeing(count, "node", "nodes"), agreeing(count, "is", "are"))?;
+                f.write_str("Its bundles there are kept for now, and are lost unless the agent reports again.")
             }
             Self::Autoscaler => f.write_str("An autoscaler is connected, and sees this demand."),
             Self::TryFewerBundles { shape, fit, asked, free } => match shape {

@@ -1,8 +1,8 @@
 //! The two ways in which the core says no. Either leaves everything as it was.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use crate::{GroupName, Name, Resource, Total};
+use crate::{GroupName, Name, Resource, Span, Total};
 
 /// Input that is wrong whatever the state of the cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,6 +56,17 @@ pub enum Refusal {
     LimitReached { what: &'static str, limit: usize },
     #[error("group `{0}` is removed")]
     GroupRemoved(GroupName),
+    #[error(
+        "the group started ahead of `{holder}` because it would end in time, and that room is held; its max_runtime can \
+         be at most {}",
+        Span(*most)
+    )]
+    WouldDelay { holder: GroupName, most: Duration },
+    /// An update that does not go with the rest of the group.
+    #[error(transparent)]
+    BadUpdate(Invalid),
+    #[error("no node matches {0}")]
+    NoNodeMatches(String),
     #[error("node `{0}` still reports; stop its agent before you forget it")]
     NodeAlive(Name),
     #[error("node `{0}` is lost")]
@@ -86,8 +97,9 @@ pub enum Refusal {
     StaleGeneration { group: GroupName, index: u32, asked: u32, actual: u32 },
     #[error("group `{group}` has no free bundle on node `{node}`")]
     NoFreeBundle { group: GroupName, node: Name },
-    #[error("group `{0}` is being evicted")]
-    BeingEvicted(GroupName),
+    /// With the bundle, if only spare ones are taken back.
+    #[error("{}group `{}` is being evicted", .1.map(|index| format!("the spare bundle {index} of ")).unwrap_or_default(), .0)]
+    BeingEvicted(GroupName, Option<u32>),
     #[error("the lease asks for {} but {place} has {} left", resource.quantity(*asked), resource.quantity(*left))]
     LeaseTooLarge { place: String, resource: Resource, asked: Total, left: Total },
 }

@@ -1,8 +1,8 @@
 //! Entries of the decision record.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use crate::{Decision, GroupName, Lease, LeaseChange, LossCause, Name, RemovalCause, Time};
+use crate::{Decision, Drain, GroupName, Lease, LeaseChange, LossCause, Name, RemovalCause, Time};
 
 /// Its `Display` words it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,10 +38,31 @@ pub enum EventKind {
         from: i32,
         to: i32,
     },
+    /// Spare or added bundles were placed. `size` counts all that are.
+    Grew {
+        bundles: u32,
+        size: u32,
+    },
+    /// Notice that spare bundles must go.
+    GivingBack {
+        bundles: u32,
+        for_group: GroupName,
+    },
+    GaveBack {
+        bundles: u32,
+        for_group: GroupName,
+    },
+    /// Both count all of the group's bundles.
+    CountChanged {
+        from: u32,
+        to: u32,
+    },
+    MaxRuntimeChanged(Option<Duration>),
+    LabelsChanged,
     NodeJoined,
     NodeChanged,
     NodeLost(LossCause),
-    NodeDrained,
+    NodeDrained(Drain),
     NodeUndrained,
     NodeForgotten,
     NamespaceChanged(Name),

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Decision, GroupName, Layout, LeaseName, Name, Resource, Resources, Seat, Selector, Shape, Time, Total};
+use crate::{
+    Decision, GroupName, Layout, LeaseName, LossPolicy, Name, Resource, Resources, Seat, Selector, Shape, Time, Total,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -17,6 +19,14 @@ pub enum Verdict {
 pub struct Explanation {
     pub verdict: Verdict,
     pub reasons: Vec<Reason>,
+}
+
+impl Explanation {
+    pub fn expected_start(&self) -> Option<Time> {
+        self.reasons
+            .iter()
+            .find_map(|reason| if let Reason::EstimatedStart { at, .. } = reason { Some(*at) } else { None })
+    }
 }
 
 /// The answer to a dry run.
@@ -223,6 +233,22 @@ pub enum Reason {
         missing: u32,
         of: u32,
     },
+    /// A placed group has `placed` of its bundles. The rest are `spare`, or else an update added them.
+    Growing {
+        placed: u32,
+        of: u32,
+        spare: bool,
+    },
+    /// The group has bundles on nodes that share one drain. `deadline` comes with the time that is left.
+    Draining {
+        nodes: Few<Name>,
+        reason: Name,
+        deadline: Option<(Time, Duration)>,
+        fate: Fate,
+    },
+    OnSilentNodes {
+        nodes: Few<Name>,
+    },
     Autoscaler,
     /// Advice was planned on what is free if `free`, else on the empty cluster. `shape` is given if there are others.
     TryFewerBundles {
@@ -255,7 +281,22 @@ pub enum Reason {
     },
 }
 
+/// What the deadline of a drain means for a group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    /// There is none, or the group ends before it.
+    Unharmed,
+    /// It has only spare bundles there.
+    Shrinks,
+    Loses(LossPolicy),
+}
+
 impl Reason {
+    /// Whether it speaks of bundles that are placed.
+    pub fn is_outlook(&self) -> bool {
+        matches!(self, Self::Growing { .. } | Self::Draining { .. } | Self::OnSilentNodes { .. })
+    }
+
     pub fn is_advice(&self) -> bool {
         matches!(
             self,

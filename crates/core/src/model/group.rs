@@ -89,6 +89,10 @@ pub struct Group {
     pub guest_of: Box<[GroupId]>,
     /// While bundles that an update added wait for room: how many the group had before.
     pub extending_from: Option<u32>,
+    /// When an update last changed its spec.
+    pub updated_at: Option<Time>,
+    /// The highest generation among the bundles that updates took away. Those added later begin above it.
+    pub dropped_generation: u32,
 }
 
 /// What a group waits for.
@@ -141,12 +145,29 @@ impl Group {
         self.extending_from.unwrap_or(self.spec.required())
     }
 
+    /// Whether it waits for bundles that are not spare.
+    pub fn is_short(&self) -> bool {
+        self.want().is_some_and(|want| want != Want::Spare)
+    }
+
+    /// How many bundles are placed.
+    pub fn size(&self) -> u32 {
+        self.seats.iter().filter(|seat| seat.host.is_some()).count() as u32
+    }
+
+    /// How many ranks its work has. Spare or added bundles count once they are placed.
+    pub fn world_size(&self) -> u32 {
+        let beyond = self.seats.get(self.floor() as usize..).unwrap_or_default();
+        self.floor() + beyond.iter().rposition(|seat| seat.host.is_some()).map_or(0, |last| last as u32 + 1)
+    }
+
     pub fn want(&self) -> Option<Want> {
         match self.state {
             GroupState::Pending | GroupState::Rescheduling { .. } => Some(Want::Whole),
+            GroupState::Created if self.notice.is_some() => None,
             GroupState::Created if self.extending_from.is_some() => Some(Want::Extension),
-            GroupState::Created if self.notice.is_none() => self.first_gap().map(|_| Want::Spare),
-            GroupState::Created | GroupState::Removed { .. } => None,
+            GroupState::Created => self.first_gap().map(|_| Want::Spare),
+            GroupState::Removed { .. } => None,
         }
     }
 
@@ -165,10 +186,11 @@ impl Group {
         (self.spec.required()..self.spec.bundles.len()).find(|index| self.seats[*index as usize].host.is_none())
     }
 
-    /// An evicted group keeps its time of arrival.
+    /// An evicted group keeps its time of arrival. Added bundles arrive with their update.
     pub(crate) fn waiting_since(&self) -> Time {
         match self.state {
             GroupState::Rescheduling { since } => since,
+            GroupState::Created if self.extending_from.is_some() => self.updated_at.unwrap_or(self.created_at),
             _ => self.created_at,
         }
     }

@@ -97,6 +97,10 @@ pub enum RevocationCause {
     HardwareLost,
     Requested,
     Drained,
+    /// Its bundle is spare, and another group takes the room.
+    GivenBack,
+    /// An update took its bundle out of the group.
+    BundleRemoved,
 }
 
 /// A lease, with what the work under it needs to know.

@@ -23,6 +23,7 @@ mod spec;
 mod text;
 mod time;
 mod totals;
+mod update;
 mod views;
 
 pub use amount::*;
@@ -46,4 +47,5 @@ pub use spec::*;
 pub use text::*;
 pub use time::*;
 pub use totals::*;
+pub use update::*;
 pub use views::*;

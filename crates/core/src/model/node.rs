@@ -134,6 +134,15 @@ impl Node {
         self.loss.is_none() && self.drain.is_none()
     }
 
+    pub fn drain_deadline(&self) -> Option<Time> {
+        self.drain.as_ref()?.deadline
+    }
+
+    /// Its loss, unless it is drained, and so was meant to go.
+    pub fn failure(&self) -> Option<Loss> {
+        self.loss.filter(|_| self.drain.is_none())
+    }
+
     /// The devices that have not failed.
     pub fn working_gpus(&self) -> Devices {
         self.gpus.iter().positions(|gpu| !gpu.health.is_failed()).collect()
@@ -148,10 +157,12 @@ impl Node {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Drain {
     /// The node counts as lost from then on.
     pub deadline: Option<Time>,
+    /// Every reader sees it. Empty if none was given.
+    pub reason: Name,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -63,6 +63,11 @@ impl Bundles {
         Ok(())
     }
 
+    /// Sets the count of the last run of equal bundles.
+    pub fn recount_last(&mut self, count: u32) -> Result<(), Invalid> {
+        self.ends.pop().map_or(Ok(()), |(shape, _)| self.push(Arc::unwrap_or_clone(shape), count))
+    }
+
     pub fn len(&self) -> u32 {
         self.ends.last().map_or(0, |(_, end)| *end)
     }

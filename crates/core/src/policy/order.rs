@@ -69,9 +69,9 @@ impl Ticket {
     pub fn issue(group: &Group, last_turn: Time) -> Self {
         let turn = match group.spec.max_runtime {
             _ if matches!(group.state, GroupState::Rescheduling { .. }) => Time::default(),
-            Some(limit) => group.created_at + (limit * SETBACK_PER_LIMIT).min(SENIOR_AFTER),
-            None if group.placed_at.is_some() => group.created_at,
-            None => group.created_at.max(last_turn),
+            Some(limit) => group.waiting_since() + (limit * SETBACK_PER_LIMIT).min(SENIOR_AFTER),
+            None if group.placed_at.is_some() && group.extending_from.is_none() => group.created_at,
+            None => group.waiting_since().max(last_turn),
         };
         Self { turn, group: group.id }
     }

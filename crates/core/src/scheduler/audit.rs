@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    GroupState, Resource, Total, Want,
+    GroupState, Resource, Total,
     placement::{Room, Slot, WHOLE, share_of},
     planning::Way,
     state::{
@@ -68,7 +68,7 @@ impl Scheduler {
             ensure!(leased <= WHOLE.into(), "GPU {device} of {name} is leased twice");
         }
         let takes_work =
-            node.loss.is_none() && node.drain.is_none_or(|drain| drain.deadline.is_some()) && !account.silent;
+            node.loss.is_none() && node.drain.as_ref().is_none_or(|drain| drain.deadline.is_some()) && !account.silent;
         let (offer, open, name) =
             (takes_work.then(|| account.free(node)), takes_work && node.drain.is_none(), name.clone());
         ensure!(offer == self.ledger.standing(slot).offer, "the offer of {name} is stale");
@@ -113,7 +113,7 @@ impl Scheduler {
                 }
             }
             seated += placed as usize;
-            waiting += usize::from(group.want().is_some_and(|want| want != Want::Spare));
+            waiting += usize::from(group.is_short());
         }
         for lease in self.leases(None).filter(|lease| lease.bundle.is_none()) {
             for (resource, amount) in lease.resources.iter() {

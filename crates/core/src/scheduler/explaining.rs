@@ -31,13 +31,15 @@ impl Scheduler {
         let is_now = |way: Way| if way.waits && way.victims.is_empty() { Err(Block::Arrangement) } else { Ok(way) };
         Ok(match self.find_way(&group, &asker, &demand).and_then(is_now) {
             Ok(way) => {
+                let larger = way.victims.is_empty().then(|| self.most_spare(&group, &NodeSet::default()));
+                let (wanted, way) = larger.flatten().unwrap_or((group.wanted(), way));
                 let evicts = way.victims.iter().map(|victim| self.groups.group(victim.group).name()).collect_vec();
                 let preempting = (!evicts.is_empty())
                     .then(|| Reason::Preempting { groups: Few::of(evicts.iter().cloned(), NAMES_LISTED) });
                 Plan {
                     explanation: Explanation { verdict: Verdict::Fits, reasons: preempting.into_iter().collect() },
-                    decision: Some(self.decision(&group, &demand, &way.draft)),
-                    seats: self.seat(&group, group.wanted(), &demand, way.draft, |_, _, _, _| {}).to_vec(),
+                    decision: Some(self.decision(&group, &way.demand, &way.draft)),
+                    seats: self.seat(&group, wanted, &way.demand, way.draft, |_, _, _, _| {}).to_vec(),
                     evicts,
                 }
             }
@@ -55,8 +57,22 @@ impl Scheduler {
         })
     }
 
-    /// `None` unless the group waits. Equal groups share the work, and may reuse an answer up to `max_age` old.
+    /// Why the group waits, and what is coming for the bundles that it has. `None` if there is nothing to say.
+    ///
+    /// The verdict is `Fits` if it has all but spare bundles. Equal groups share the work, and may reuse an answer up to
+    /// `max_age` old.
     pub fn explain(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
+        let group = self.group(id)?;
+        let (outlook, short) = (self.outlook(group), group.is_short());
+        let Some(Explanation { verdict, mut reasons }) = self.explain_wait(id, max_age) else {
+            return (!outlook.is_empty()).then_some(Explanation { verdict: Verdict::Fits, reasons: outlook });
+        };
+        let advice = reasons.iter().position(Reason::is_advice).unwrap_or(reasons.len());
+        reasons.splice(advice..advice, outlook);
+        Some(Explanation { verdict: if short { verdict } else { Verdict::Fits }, reasons })
+    }
+
+    fn explain_wait(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
         let class = self.groups.wait(id)?.class;
         let verdict = self.verdict(class);
         let known = self.queue.class(class);
@@ -142,6 +158,9 @@ impl Scheduler {
         let mut reasons = Vec::new();
         if asker.rank.tier.is_repair() {
             reasons.push(Reason::Broken { missing: demand.count(), of: group.floor() });
+        } else if group.holds_room() {
+            let (placed, of) = (group.size(), group.spec.bundles.len());
+            reasons.push(Reason::Growing { placed, of, spare: asker.rank.tier.spare });
         }
         let limits = self.limits_against(asker);
         let (limited, free) = (!limits.is_empty(), verdict != Verdict::Never || !self.never_fits(group, demand));
@@ -273,7 +292,7 @@ impl Scheduler {
         let mut extras: BTreeMap<Unavailable, Vec<Extra>> = BTreeMap::new();
         for slot in self.world.fleet.sorted(&closed) {
             let node = self.world.fleet.node(slot);
-            let why = match (node.loss, node.drain) {
+            let why = match (node.loss, &node.drain) {
                 (_, Some(_)) => Unavailable::Drained,
                 (Some(_), _) => Unavailable::Lost,
                 _ => Unavailable::Silent,
@@ -300,7 +319,7 @@ impl Scheduler {
         extras.keys().copied().powerset().filter(|kinds| kinds.len() > 1).find_map(helping).into_iter().collect()
     }
 
-    fn names(&self, nodes: &NodeSet) -> Few<Name> {
+    pub(super) fn names(&self, nodes: &NodeSet) -> Few<Name> {
         Few::of(self.world.fleet.sorted(nodes), NAMES_LISTED)
             .map(|slot: Slot| self.world.fleet.node(slot).name().clone())
     }

@@ -14,7 +14,7 @@ impl Scheduler {
     /// Queues the group, and places it if it can. A repeated `request_id` returns the group that it first made.
     pub fn create_group(&mut self, spec: Arc<GroupSpec>, origin: Origin) -> Result<Arc<Group>, Refusal> {
         if let Some(group) = self.groups.requested(&spec.namespace, &origin.request_id) {
-            return if group.spec == spec {
+            return if group.spec == spec || group.updated_at.is_some() && spec.could_become(&group.spec) {
                 Ok(group.clone())
             } else {
                 Err(Refusal::RequestIdReused(origin.request_id))
@@ -63,6 +63,8 @@ impl Scheduler {
             notice: None,
             guest_of: Box::default(),
             extending_from: None,
+            updated_at: None,
+            dropped_generation: 0,
         })
     }
 
@@ -75,19 +77,6 @@ impl Scheduler {
         let group = self.end_group(id, RemovalCause::Requested);
         self.settle();
         Ok(group)
-    }
-
-    pub fn set_priority(&mut self, id: GroupId, priority: i32) -> Result<Arc<Group>, Refusal> {
-        let group = self.live_group(id)?.clone();
-        if priority == group.priority {
-            return Ok(group);
-        }
-        self.policy.allow_priority(&group.spec.namespace, priority)?;
-        self.log(EventKind::PriorityChanged { from: group.priority, to: priority }, Some(&group), &NodeSet::default());
-        self.evictions.preemptors(id).into_iter().for_each(|preemptor| self.break_promise(preemptor));
-        let changed = self.store(Group { priority, ..Group::clone(self.groups.group(id)) });
-        self.settle();
-        Ok(self.group(id).map_or(changed, Arc::clone))
     }
 
     /// Restarts the `keep_alive` period. False if the group is removed or unknown.

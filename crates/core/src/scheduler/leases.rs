@@ -106,7 +106,7 @@ impl Scheduler {
     ) -> Result<(Resources, Devices, Option<LeasedBundle>), Refusal> {
         let keep = group.notice.as_ref().map_or(u32::MAX, |notice| notice.keep);
         if keep <= request.bundle.unwrap_or(0) {
-            return Err(Refusal::BeingEvicted(group.name()));
+            return Err(Refusal::BeingEvicted(group.name(), request.bundle.filter(|_| keep > 0)));
         }
         if self.must_leave(slot, Some(group)).is_some_and(|deadline| deadline <= self.now + self.settings.grace) {
             return Err(Refusal::NodeDrained(request.node.clone()));
@@ -191,7 +191,7 @@ impl Scheduler {
                 .collect::<Option<_>>()
                 .unwrap_or_default(),
             node_gpu_count: node.gpus.len() as u32,
-            world_size: group.map_or(0, |group| group.spec.bundles.len()),
+            world_size: group.map_or(0, |group| group.world_size()),
             master_address: master.map_or_else(Name::new, |host| {
                 if host.address.is_empty() { &host.name } else { &host.address }.clone()
             }),
@@ -307,7 +307,7 @@ impl Scheduler {
 
     /// The deadline of the node's drain, unless `group` ends before it anyway.
     fn must_leave(&self, slot: Slot, group: Option<&Group>) -> Option<Time> {
-        let deadline = self.world.fleet.node(slot).drain?.deadline?;
+        let deadline = self.world.fleet.node(slot).drain_deadline()?;
         group.and_then(Group::known_end).is_none_or(|end| end > deadline).then_some(deadline)
     }
 

@@ -8,6 +8,8 @@ mod autoscaler;
 mod backlog;
 mod charging;
 mod clock;
+mod drains;
+mod elastic;
 mod explaining;
 mod groups;
 mod learning;
@@ -15,6 +17,7 @@ mod leases;
 mod loss;
 mod namespaces;
 mod nodes;
+mod outlook;
 mod placing;
 mod preemption;
 mod queueing;
@@ -25,6 +28,7 @@ mod sharing;
 mod status;
 mod stirring;
 mod suspicion;
+mod updating;
 mod verdicts;
 
 use std::{

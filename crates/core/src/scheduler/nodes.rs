@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{Scheduler, stirring::Stir};
 use crate::{
-    Amount, Change, Devices, Drain, EventKind, Gpu, GpuHealth, Group, Host, Key, LeaseChange, LossCause, Name, Node,
-    NodeId, NodeReport, NodeView, Record, Refusal, Resource, limits,
+    Amount, Change, Devices, EventKind, Gpu, GpuHealth, Group, Host, Key, LeaseChange, LossCause, Name, Node, NodeId,
+    NodeReport, Record, Refusal, Resource, limits,
     placement::{NodeSet, Slot},
     state::timers::Timer,
 };
@@ -40,8 +40,8 @@ impl Scheduler {
         let name = before.as_ref().map_or(report.name, |node| node.name().clone());
         let labels = report.labels.on_node(name.clone()).with_implied(&report.address, &report.resources);
         let host = Host { name, address: report.address };
-        let drain = before.as_ref().and_then(|node| node.drain);
-        let evicted_by_drain = drain.and_then(|drain| drain.deadline).is_some_and(|deadline| deadline <= self.now);
+        let drain = before.as_ref().and_then(|node| node.drain.clone());
+        let evicted_by_drain = before.as_ref().and_then(|node| node.drain_deadline()).is_some_and(|at| at <= self.now);
         let mut node = Node {
             id: before.as_ref().map_or(NodeId(self.counters.node + 1), |node| node.id),
             host: before
@@ -136,31 +136,6 @@ impl Scheduler {
         nodes
     }
 
-    pub fn drain_node(&mut self, name: &str, deadline: Option<Duration>) -> Result<NodeView, Refusal> {
-        let slot = self.slot_of(name)?;
-        let node = self.world.fleet.node(slot);
-        // A node that its deadline has taken stays lost until it is undrained.
-        let spent = node.drain.filter(|_| node.loss.is_some_and(|loss| loss.cause == LossCause::DrainDeadline));
-        let drain = spent.or(Some(Drain { deadline: deadline.map(|deadline| self.now + deadline) }));
-        Ok(self.redrain(slot, Node { drain, ..Node::clone(node) }, EventKind::NodeDrained))
-    }
-
-    pub fn undrain_node(&mut self, name: &str) -> Result<NodeView, Refusal> {
-        let slot = self.slot_of(name)?;
-        let node = self.world.fleet.node(slot);
-        let loss = node.loss.filter(|_| self.ledger.account(slot).silent || node.drain.is_none());
-        Ok(self.redrain(slot, Node { drain: None, loss, ..Node::clone(node) }, EventKind::NodeUndrained))
-    }
-
-    fn redrain(&mut self, slot: Slot, node: Node, event: EventKind) -> NodeView {
-        if **self.world.fleet.node(slot) != node {
-            self.store_node(node);
-            self.log(event, None, &NodeSet::from_iter([slot]));
-            self.settle();
-        }
-        self.view(slot)
-    }
-
     pub fn forget_node(&mut self, name: &str) -> Result<(), Refusal> {
         let slot = self.slot_of(name)?;
         if !self.ledger.account(slot).silent {
@@ -227,10 +202,10 @@ impl Scheduler {
                 self.policy.shares.count_node(&node.resources, sign);
             }
         }
-        let (id, drain, loss) = (node.id, node.drain, node.loss);
+        let (id, deadline, loss) = (node.id, node.drain_deadline(), node.loss);
         let slot = self.world.put_node(node);
         self.ledger.touch(slot);
-        let deadline = drain.and_then(|drain| drain.deadline).filter(|_| loss.is_none());
+        let deadline = deadline.filter(|_| loss.is_none());
         self.timers.set(Timer::DrainNotice(id, slot), deadline.map(|deadline| deadline - self.settings.grace));
         self.timers.set(Timer::DrainDeadline(id, slot), deadline);
         // Never at once, so that a command on the node can still answer with it.

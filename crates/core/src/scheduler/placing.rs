@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use super::Scheduler;
 use crate::{
     Decision, EventKind, Group, GroupId, GroupState, RevocationCause, Seat, Tally, Want,
-    placement::{Demand, Draft, NodeSet, Slot, When, smallest},
+    placement::{Demand, Draft, NodeSet, Slot, When},
     planning::{Stay, Way, WhatIf},
     policy::Asker,
     state::{ledger::Holding, queue::Block},
@@ -30,7 +30,9 @@ impl Scheduler {
         // What is still on offer to those who wait is not for a newcomer.
         let fenced = self.offers.nodes().clone();
         let draft = self.planner().in_the_open(&demand, &fenced)?;
-        self.admit(group.clone(), group.wanted(), Way::plain(&demand, draft))
+        // With its spare bundles too, so that it starts where they have room.
+        let (wanted, way) = self.most_spare(group, &fenced).unwrap_or((group.wanted(), Way::plain(&demand, draft)));
+        self.admit(group.clone(), wanted, way)
     }
 
     /// Changes nothing.
@@ -63,27 +65,10 @@ impl Scheduler {
         self.sync_nodes();
         let mut wanted = group.wanted();
         if group.want() == Some(Want::Spare) {
-            (wanted, way) = self.most_spare(&group).unwrap_or((wanted, way));
+            (wanted, way) = self.most_spare(&group, &NodeSet::default()).unwrap_or((wanted, way));
         }
         // A group that is refused here has changed its class, if at all, for one that is awake.
         self.admit(group, wanted, way).map(drop).ok_or(Block::Arrangement)
-    }
-
-    /// The longest stretch of its spare bundles that there is room and quota for.
-    fn most_spare(&mut self, group: &Group) -> Option<(Range<u32>, Way)> {
-        let (first, end) = (group.wanted().start, group.spec.bundles.len());
-        let mut best = None;
-        smallest((end - first) as usize, |count| {
-            let wanted = first..first + count as u32;
-            let demand = Arc::new(self.demand_among(group, wanted.clone()));
-            let (asker, mut planner) = (self.newcomer(group, &demand), self.planner());
-            let draft =
-                planner.scene.is_within_limits(&asker).then(|| planner.in_the_open(&demand, &NodeSet::default()));
-            let Some(draft) = draft.flatten() else { return Some(()) };
-            best = Some((wanted, Way::plain(&demand, draft)));
-            None
-        });
-        best
     }
 
     /// Asks the checker before anything is given up.
@@ -133,10 +118,11 @@ impl Scheduler {
             scheduler.ledger.touch(slot).reserve(id, Holding { index, generation, shape, gpus });
         });
         let repair = matches!(group.state, GroupState::Rescheduling { .. });
-        self.log(EventKind::Placed { bundles, repair, decision: decision.clone() }, Some(&group), &nodes);
         if group.state == GroupState::Created {
+            self.log(EventKind::Grew { bundles, size: group.size() }, Some(&group), &nodes);
             group.extending_from = None;
         } else {
+            self.log(EventKind::Placed { bundles, repair, decision: decision.clone() }, Some(&group), &nodes);
             group.started_at.get_or_insert(self.now);
             (group.state, group.placed_at, group.decision) = (GroupState::Created, Some(self.now), Some(decision));
         }

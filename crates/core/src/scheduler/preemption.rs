@@ -48,8 +48,12 @@ impl Scheduler {
         let group = self.store(Group { notice, ..Group::clone(&group) });
         if let Some((keep, taker)) = takes_more {
             let for_group = self.groups.group(taker).name();
-            self.log(EventKind::EvictionNotice { for_group }, Some(&group), &self.nodes_of(&group));
-            self.revoke_leases(victim, RevocationCause::Preempted, |index| index >= keep);
+            let event = match keep {
+                0 => EventKind::EvictionNotice { for_group },
+                _ => EventKind::GivingBack { bundles: group.placed_among(keep..group.spec.bundles.len()), for_group },
+            };
+            self.log(event, Some(&group), &self.nodes_from(&group, keep));
+            self.revoke_leases(victim, cause_of_leaving(keep), |index| index >= keep);
         }
     }
 
@@ -128,12 +132,21 @@ impl Scheduler {
     pub(super) fn evict(&mut self, Victim { group: id, keep }: Victim, taker: &Asker) {
         let tenure = self.groups.get(id).expect("victims are kept").tenure(0);
         let mut group = Group::clone(&tenure.group);
-        let nodes = self.release(&group, RevocationCause::Preempted, |index| index >= keep);
-        self.log(EventKind::Evicted { for_group: self.groups.group(taker.group()).name() }, Some(&group), &nodes);
+        let nodes = self.release(&group, cause_of_leaving(keep), |index| index >= keep);
+        let for_group = self.groups.group(taker.group()).name();
+        let event = match keep {
+            0 => EventKind::Evicted { for_group },
+            _ => EventKind::GaveBack { bundles: group.placed_among(keep..group.spec.bundles.len()), for_group },
+        };
+        self.log(event, Some(&group), &nodes);
         group.vacate(|index| index >= keep);
         if keep == 0 {
             (group.state, group.started_at) = (tenure.state_after_eviction(taker), None);
         }
         self.store(group);
     }
+}
+
+fn cause_of_leaving(keep: u32) -> RevocationCause {
+    if keep == 0 { RevocationCause::Preempted } else { RevocationCause::GivenBack }
 }

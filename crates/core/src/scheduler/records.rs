@@ -133,15 +133,19 @@ impl Scheduler {
         let placed_end = self.groups.get(id).expect("just put").placed_end;
         self.evictions.release(id, placed_end);
         let asks_the_same = |before: &Arc<Group>| {
-            (before.state, before.priority) == (group.state, group.priority)
+            (before.state, before.priority, before.want()) == (group.state, group.priority, group.want())
                 && Arc::ptr_eq(&before.seats, &group.seats)
-                && Arc::ptr_eq(&before.spec, spec)
+                && (Arc::ptr_eq(&before.spec, spec)
+                    || (&before.spec.bundles, before.spec.max_runtime) == (&spec.bundles, spec.max_runtime))
         };
         if wait.is_some() && !before.as_ref().is_some_and(asks_the_same) {
             self.drop_claim(id);
         }
         if group.want().is_some() {
-            self.enqueue(&group, wait.filter(|_| before.as_ref().is_some_and(|before| before.want() == group.want())));
+            // Its place in the queue goes by its time limit.
+            let keeps_its_place =
+                |before: &Arc<Group>| (before.want(), before.spec.max_runtime) == (group.want(), spec.max_runtime);
+            self.enqueue(&group, wait.filter(|_| before.as_ref().is_some_and(keeps_its_place)));
         } else if wait.is_some() && self.queue.is_empty() {
             self.forget_plans();
         }
@@ -209,7 +213,13 @@ impl Scheduler {
     }
 
     pub(super) fn nodes_of(&self, group: &Group) -> NodeSet {
-        let hosts = group.seats.iter().filter_map(|seat| seat.host.as_ref()).dedup_by(|a, b| Arc::ptr_eq(a, b));
+        self.nodes_from(group, 0)
+    }
+
+    /// The nodes of its bundles from the one at index `first` on.
+    pub(super) fn nodes_from(&self, group: &Group, first: u32) -> NodeSet {
+        let seats = group.seats.iter().skip(first as usize);
+        let hosts = seats.filter_map(|seat| seat.host.as_ref()).dedup_by(|a, b| Arc::ptr_eq(a, b));
         hosts.filter_map(|host| self.world.fleet.slot(&host.name)).collect()
     }
 }

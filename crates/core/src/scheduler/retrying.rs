@@ -237,6 +237,7 @@ impl Scheduler {
         self.queue.stay_awake(class);
         match way.and_then(|way| self.follow(&asker, way)) {
             Ok(()) => {}
+            Err(block) if block != Block::Undecided && self.mend_from_spares(&group, &asker) => {}
             Err(block) => {
                 if self.queue.class(class).warned.is_some()
                     && (self.queue.sleep(class).block == Block::Undecided) != (block == Block::Undecided)

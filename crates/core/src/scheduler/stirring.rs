@@ -91,7 +91,7 @@ impl Scheduler {
         if self.awaited.contains(slot) && !(account.silent && node.is_in_service()) {
             self.awaited.remove(slot);
         }
-        let closes = node.drain.map_or(Some(Time::NEVER), |drain| drain.deadline);
+        let closes = node.drain.as_ref().map_or(Some(Time::NEVER), |drain| drain.deadline);
         let offer = (node.loss.is_none() && closes.is_some() && !account.silent).then(|| account.free(node));
         let (idle, overdraft) = (node.loss.is_none() && account.is_idle(), account.overdraft(node));
 

@@ -40,6 +40,7 @@ pub struct Census {
     pub usage: BTreeMap<Resource, Usage>,
     pub active: BTreeMap<Name, u32>,
     pub idle: BTreeMap<Name, u32>,
+    /// Without the drained ones, which were meant to go.
     pub lost: BTreeMap<(Time, Name), Slot>,
     pub silent: u32,
     pub drained: u32,
@@ -59,10 +60,12 @@ impl Census {
     }
 
     fn add(&mut self, slot: Slot, node: &Counted, sign: i32) {
+        self.drained = self.drained.wrapping_add_signed(sign * i32::from(node.drained));
         if let Some(at) = node.lost_at {
             let key = (at, node.name.clone());
             // The name may have moved to another slot, which was counted first.
             match sign {
+                _ if node.drained => {}
                 1 => _ = self.lost.insert(key, slot),
                 _ if self.lost.get(&key) == Some(&slot) => _ = self.lost.remove(&key),
                 _ => {}
@@ -70,7 +73,6 @@ impl Census {
             return;
         }
         self.silent = self.silent.wrapping_add_signed(sign * i32::from(node.silent));
-        self.drained = self.drained.wrapping_add_signed(sign * i32::from(node.drained));
         let by_type = if node.idle { &mut self.idle } else { &mut self.active };
         let count = by_type.entry(node.node_type.clone()).or_default();
         *count = count.wrapping_add_signed(sign);

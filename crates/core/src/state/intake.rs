@@ -25,6 +25,13 @@ impl Burden {
         Self { leases: 1, bytes: lease.footprint(), ..Self::default() }
     }
 
+    /// What it has more than `other`.
+    #[must_use]
+    pub fn beyond(mut self, other: Self) -> Self {
+        self.combine(other, usize::saturating_sub);
+        self
+    }
+
     fn combine(&mut self, other: Self, how: fn(usize, usize) -> usize) {
         *self = Self {
             waiting: how(self.waiting, other.waiting),

@@ -1,6 +1,9 @@
 //! The scheduler's behaviour, through its public commands. The rig audits the books after every step.
 
 mod autoscaler;
+mod drains;
+mod elastic;
+mod expectations;
 mod explanations;
 mod large;
 mod leases;
@@ -15,6 +18,7 @@ mod queue;
 mod rig;
 mod searches;
 mod shares;
+mod updates;
 mod usage;
 mod verdicts;
 mod workloads;

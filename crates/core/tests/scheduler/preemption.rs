@@ -86,7 +86,7 @@ fn a_victim_in_use_gets_notice_while_its_room_is_kept() {
     assert_eq!(rig.states("spot urgent later"), "created pending pending");
     let revocation = rig.scheduler.lease(lease).unwrap().lease.revocation;
     assert_eq!(revocation, Some(Revocation { cause: RevocationCause::Preempted, deadline: Time::from_secs(30) }));
-    assert!(matches!(rig.lease("a", Some("spot"), "CPU=1"), Err(Refusal::BeingEvicted(_))));
+    assert!(matches!(rig.lease("a", Some("spot"), "CPU=1"), Err(Refusal::BeingEvicted(_, None))));
     assert_says(rig.explain("urgent"), &["evicts `spot`"]);
     rig.step(|s| s.release_lease(lease));
     assert_eq!(rig.states("spot urgent later"), "pending created pending");

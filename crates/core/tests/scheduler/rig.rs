@@ -131,6 +131,22 @@ impl Rig {
         self.step(|s| s.remove_group(id)).unwrap();
     }
 
+    pub fn update(&mut self, name: &str, update: GroupUpdate) -> Result<Arc<Group>, Refusal> {
+        let id = self.get(name).id;
+        self.step(|s| s.update_group(id, &update))
+    }
+
+    /// What the history says of the group.
+    pub fn history(&self, name: &str) -> Vec<String> {
+        let own = self.events.iter().filter(|event| event.group.as_ref().is_some_and(|group| group.name == name));
+        own.map(Event::to_string).collect()
+    }
+
+    pub fn limit(&mut self, namespace: &str, quota: &str, guarantee: &str) {
+        let [quota, guarantee] = [quota, guarantee].map(|text| Quota::parse(pairs(text, '=')).unwrap());
+        self.step(|s| s.set_namespace(Namespace { quota, guarantee, ..Namespace::new(namespace.into()) })).unwrap();
+    }
+
     pub fn plan(&mut self, spec: &GroupSpec) -> Plan {
         self.step(|s| s.plan(spec)).unwrap();
         self.step(|s| s.plan(spec)).unwrap()

@@ -13,6 +13,7 @@ enum Step {
     Create(GroupSpec),
     Remove(usize),
     Prioritise(usize, i32),
+    Update(usize, GroupUpdate),
     Report { node: usize, text: Option<String>, used: bool, busy: bool },
     Silence(usize),
     Lose(usize),
@@ -40,7 +41,7 @@ fn any_group() -> impl Arbitrary<Value = GroupSpec> {
         policy,
         select(&["default", "default", "team", "team", "guest"]),
         times,
-        option::weighted(0.15, 1..3_u32),
+        option::weighted(0.25, 1..3_u32),
     )
         .prop_map(
             |(spec, priority, preemptible, on_node_loss, namespace, (timeout, max_runtime, keep_alive), least)| {
@@ -66,6 +67,8 @@ fn any_step() -> impl Arbitrary<Value = Step> {
         16 => any_group().prop_map(Step::Create),
         6 => pick().prop_map(Step::Remove),
         1 => (pick(), 0..3).prop_map(|(group, priority)| Step::Prioritise(group, priority)),
+        5 => (pick(), option::weighted(0.8, 1..5_u32), option::weighted(0.3, option::of(select(&[30, 2000]).prop_map(secs))))
+            .prop_map(|(group, count, max_runtime)| Step::Update(group, GroupUpdate { count, max_runtime, ..GroupUpdate::default() })),
         5 => (node(), option::weighted(0.3, any_node()), rarely(), rarely()).prop_map(|(node, text, used, busy)| Step::Report { node, text, used, busy }),
         1 => node().prop_map(Step::Silence),
         2 => node().prop_map(Step::Lose),
@@ -101,6 +104,9 @@ fn run(rig: &mut Rig, nodes: &mut [String], step: Step) {
         Step::Remove(group) => _ = pick(&groups, group).map(|group| rig.step(|s| s.remove_group(group.id)).unwrap()),
         Step::Prioritise(group, to) => {
             _ = pick(&groups, group).map(|group| rig.step(|s| s.set_priority(group.id, to)).unwrap())
+        }
+        Step::Update(group, update) => {
+            _ = pick(&groups, group).map(|group| rig.step(|s| s.update_group(group.id, &update)));
         }
         Step::Report { node: number, text, used, busy } => {
             nodes[number] = text.unwrap_or(nodes[number].clone());

@@ -4,14 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
-use stook_core::{Event, HeldBundle, Name, NodeReport, NodeView, Refusal, Span};
+use stook_core::{Event, HeldBundle, Name, NodeReport, Refusal, Span};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::{
     Engine,
     liveness::{Findings, Pulses, SessionId},
-    view::public,
 };
 use crate::{Failure, access::Caller, limits};
 
@@ -89,13 +88,17 @@ impl Engine {
     }
 
     /// A node that its drain deadline took, and whose agent still reports, comes back.
-    pub fn undrain_node(&mut self, caller: &Caller, node: &str) -> Result<NodeView, Failure> {
-        let view = self.operate(caller, |scheduler| scheduler.undrain_node(node))?;
-        let report =
-            self.liveness.last_report(node).filter(|_| view.node.loss.is_some() && self.liveness.is_heard(node));
-        let Some(report) = report.cloned() else { return Ok(public(view)) };
-        self.operate(caller, |scheduler| scheduler.report_nodes(vec![report]));
-        Ok(public(self.scheduler.node(node).unwrap_or(view)))
+    pub fn undrain_nodes(&mut self, caller: &Caller, nodes: &[Name]) -> Result<(), Failure> {
+        self.operate(caller, |scheduler| scheduler.undrain_nodes(nodes))?;
+        let is_back = |node: &&Name| {
+            self.liveness.is_heard(node) && self.scheduler.node(node).is_some_and(|view| view.node.loss.is_some())
+        };
+        let reports: Vec<_> =
+            nodes.iter().filter(is_back).filter_map(|node| self.liveness.last_report(node)).cloned().collect();
+        if !reports.is_empty() {
+            self.operate(caller, |scheduler| scheduler.report_nodes(reports));
+        }
+        Ok(())
     }
 
     pub fn forget_node(&mut self, caller: &Caller, node: &str) -> Result<(), Failure> {

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
-use stook_core::{Bundles, Name, Namespace, NamespaceUpdate, NamespaceView, NodeBatch, NodeView};
+use stook_core::{Bundles, Name, Namespace, NamespaceUpdate, NamespaceView, NodeBatch};
 
-use super::{
-    Engine,
-    view::{public, veiled},
-};
+use super::{Engine, view::veiled};
 use crate::{Failure, access::Caller};
 
 impl Engine {
-    pub fn drain_node(&mut self, caller: &Caller, node: &str, deadline: Option<Duration>) -> Result<NodeView, Failure> {
-        Ok(public(self.operate(caller, |core| core.drain_node(node, deadline))?))
+    pub fn drain_nodes(
+        &mut self,
+        caller: &Caller,
+        nodes: &[Name],
+        deadline: Option<Duration>,
+        reason: &Name,
+    ) -> Result<(), Failure> {
+        Ok(self.operate(caller, |core| core.drain_nodes(nodes, deadline, reason))?)
     }
 
     pub fn set_namespace(&mut self, caller: &Caller, namespace: Namespace) -> Result<NamespaceView, Failure> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stook_core::{Group, GroupId, GroupRef, GroupSpec, Name, Origin, Refusal};
+use stook_core::{Group, GroupId, GroupRef, GroupSpec, GroupUpdate, Name, Origin, Refusal};
 
 use super::{
     Engine,
@@ -30,9 +30,14 @@ impl Engine {
         }
     }
 
-    pub fn set_priority(&mut self, caller: &Caller, group: &GroupRef, priority: i32) -> Result<Arc<Group>, Failure> {
+    pub fn update_group(
+        &mut self,
+        caller: &Caller,
+        group: &GroupRef,
+        update: &GroupUpdate,
+    ) -> Result<Arc<Group>, Failure> {
         let id = self.find_group(caller, group)?.id;
-        self.change_group(caller, |scheduler| scheduler.set_priority(id, priority))
+        self.change_group(caller, |scheduler| scheduler.update_group(id, update))
     }
 
     pub fn renew_group(&mut self, caller: &Caller, id: GroupId) -> bool {

@@ -1,10 +1,10 @@
 //! The Cluster service.
 
-use std::{mem, time::Duration};
+use std::{collections::BTreeMap, mem, slice, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use stook_api::v1::{self, cluster_server::Cluster};
-use stook_core::{Name, NodeView, checked_name};
+use stook_core::{Invalid, Name, NodeView, Selector, checked_name};
 use stook_wire::{
     parse::{self, Field},
     show,
@@ -92,14 +92,43 @@ impl Cluster for Api {
     async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Answer<v1::Node> {
         let (caller, request) = open(request);
         let (node, deadline) = (name(&request.name)?, valid(parse::duration(&request.deadline).field("deadline"))?);
-        let drain = move |engine: &mut Engine| engine.drain_node(&caller, &node, deadline);
+        let reason = valid(parse::text(&request.reason).field("reason"))?;
+        let drain = move |engine: &mut Engine| {
+            engine.drain_nodes(&caller, slice::from_ref(&node), deadline, &reason)?;
+            Ok(engine.node(&caller, &node)?.0)
+        };
         Ok(Response::new(show::node(&self.call(drain).await?)))
     }
 
     async fn undrain_node(&self, request: Request<v1::NodeRequest>) -> Answer<v1::Node> {
         let (caller, request) = open(request);
         let node = name(&request.name)?;
-        Ok(Response::new(show::node(&self.call(move |engine| engine.undrain_node(&caller, &node)).await?)))
+        let undrain = move |engine: &mut Engine| {
+            engine.undrain_nodes(&caller, slice::from_ref(&node))?;
+            Ok(engine.node(&caller, &node)?.0)
+        };
+        Ok(Response::new(show::node(&self.call(undrain).await?)))
+    }
+
+    async fn drain_nodes(&self, request: Request<v1::DrainNodesRequest>) -> Answer<v1::NodeNames> {
+        let (caller, v1::DrainNodesRequest { selector, deadline, reason }) = open(request);
+        let (selector, deadline) = (some_nodes(&selector)?, valid(parse::duration(&deadline).field("deadline"))?);
+        let reason = valid(parse::text(&reason).field("reason"))?;
+        let drain = move |engine: &mut Engine| {
+            let nodes = engine.nodes_matching(&selector)?;
+            engine.drain_nodes(&caller, &nodes, deadline, &reason).map(|()| nodes)
+        };
+        Ok(Response::new(v1::NodeNames { names: show::names(&self.call(drain).await?) }))
+    }
+
+    async fn undrain_nodes(&self, request: Request<v1::UndrainNodesRequest>) -> Answer<v1::NodeNames> {
+        let (caller, request) = open(request);
+        let selector = some_nodes(&request.selector)?;
+        let undrain = move |engine: &mut Engine| {
+            let nodes = engine.nodes_matching(&selector)?;
+            engine.undrain_nodes(&caller, &nodes).map(|()| nodes)
+        };
+        Ok(Response::new(v1::NodeNames { names: show::names(&self.call(undrain).await?) }))
     }
 
     async fn forget_node(&self, request: Request<v1::NodeRequest>) -> Answer<v1::ForgetNodeResponse> {
@@ -197,4 +226,10 @@ impl Cluster for Api {
 
 fn name(name: &str) -> Result<Name, Failure> {
     valid(checked_name(name).field("name"))
+}
+
+/// A selector that was left out must not mean the whole cluster.
+fn some_nodes(rules: &BTreeMap<String, String>) -> Result<Selector, Failure> {
+    let selector = if rules.is_empty() { Err(Invalid::new("give at least one rule")) } else { Selector::parse(rules) };
+    valid(selector.field("selector"))
 }

@@ -49,8 +49,8 @@ fn need(path: &str) -> Option<Need> {
         (cluster_server::SERVICE_NAME, method) => match method {
             "GetShares" | "GetUsage" | "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents"
             | "ListNamespaces" => Need::Read,
-            "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace"
-            | "Backup" => Need::Admin,
+            "DrainNode" | "UndrainNode" | "DrainNodes" | "UndrainNodes" => Need::Admin,
+            "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace" | "Backup" => Need::Admin,
             _ => return None,
         },
         (leases_server::SERVICE_NAME, "AcquireLease" | "RenewLease" | "ReleaseLease" | "RevokeLease") => Need::Use,

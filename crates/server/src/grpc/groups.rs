@@ -76,7 +76,7 @@ impl Groups for Api {
             let (asker, time_is_up) = (caller.clone(), Instant::now() >= deadline);
             let look = move |engine: &mut Engine| {
                 let group = engine.find_group(&asker, &group)?;
-                Ok(match group.state.is_waiting() && !time_is_up {
+                Ok(match group.is_short() && !time_is_up {
                     true => Err((group.id, engine.wake_on(Topic::Change(Key::Group(group.id))))),
                     false => Ok(engine.see(&asker, group, Duration::ZERO)),
                 })
@@ -117,11 +117,8 @@ impl Groups for Api {
     async fn update_group(&self, request: Request<v1::UpdateGroupRequest>) -> Answer<v1::Group> {
         let (caller, request) = open(request);
         let group = reference(&request.group)?;
-        let update = move |engine: &mut Engine, caller: &Caller| match request.priority {
-            Some(priority) => engine.set_priority(caller, &group, priority),
-            None => engine.find_group(caller, &group),
-        };
-        self.answer(caller, show::group, update).await
+        let update = valid(parse::group_update(&request))?;
+        self.answer(caller, show::group, move |engine, caller| engine.update_group(caller, &group, &update)).await
     }
 
     async fn renew_groups(&self, request: Request<v1::RenewGroupsRequest>) -> Answer<v1::RenewGroupsResponse> {
@@ -336,7 +333,7 @@ impl Listing {
             if self.scope.holds(&group, |group| self.lists(group))
                 && let Some(group) = group.open(&self.scope.caller)
             {
-                explained = group.state.is_waiting();
+                explained = group.want().is_some();
                 self.more = !self.page.offer(group.weight(), || engine.see(&self.scope.caller, group, age));
             }
             if self.more {

@@ -13,7 +13,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use stook_core::{Change, EventKind, GroupId, GroupState, Record, RemovalCause};
+use stook_core::{Change, EventKind, GroupId, GroupState, LossCause, Record, RemovalCause};
 use stook_store::{Batch, Error, Session};
 
 use super::{Calls, EngineTime};
@@ -45,7 +45,7 @@ fn kind(event: &EventKind) -> Option<usize> {
         EventKind::Removed(RemovalCause::Timeout) => 6,
         EventKind::Removed(RemovalCause::MaxRuntime | RemovalCause::KeepAlive) => 7,
         EventKind::NodeJoined => 8,
-        EventKind::NodeLost(_) => 9,
+        EventKind::NodeLost(cause) if *cause != LossCause::DrainDeadline => 9,
         _ => return None,
     })
 }

@@ -100,9 +100,11 @@ impl World {
             let twin = requests.insert(&group.request_id, group.id);
             require!(twin.is_none(), "the store has {twin:?} and {} for one request", group.id);
             let placed = group.seats.iter().filter(|seat| seat.host.is_some()).count();
+            let needed = group.extending_from.or(group.spec.min_bundles).unwrap_or(group.spec.bundles.len());
+            let whole = group.seats.iter().take_while(|seat| seat.host.is_some()).count() >= needed as usize;
             let fits_state = match group.state {
-                GroupState::Created => placed == group.spec.bundles.len() as usize,
-                GroupState::Rescheduling { .. } => placed < group.spec.bundles.len() as usize,
+                GroupState::Created => whole,
+                GroupState::Rescheduling { .. } => !whole,
                 GroupState::Pending | GroupState::Removed { .. } => placed == 0,
             };
             require!(fits_state, "in the store {} is {:?} with {placed} bundles", group.id, group.state);

@@ -49,6 +49,7 @@ fn any_spec(rng: &mut Rng) -> GroupSpec {
     let mut sometimes = || (rng.u32(0..6) == 0).then(|| Duration::from_millis(rng.u64(200..3000)));
     (spec.timeout, spec.max_runtime, spec.keep_alive) = (sometimes(), sometimes(), sometimes());
     (spec.priority, spec.preemptible) = (rng.i32(0..3), rng.bool());
+    spec.min_bundles = (rng.u32(0..4) == 0).then(|| rng.u32(1..=spec.bundles.len()));
     spec.name = pick(rng, &["", "", "", "x", "y"]).into();
     spec.namespace = pick(rng, &["default", "default", "team"]).into();
     spec.on_node_loss = pick(rng, &[LossPolicy::Repair, LossPolicy::Repair, LossPolicy::Restart, LossPolicy::Remove]);
@@ -73,7 +74,7 @@ impl World {
         let id = GroupId(rng.u64(newest.saturating_sub(10).max(1)..=newest));
         let lease = LeaseId(rng.u64(clients.last_lease.saturating_sub(3)..=clients.last_lease));
         let (group, node) = (GroupRef::Id(id), self.agents[rng.usize(..self.agents.len())].whole.name.clone());
-        let answer = match rng.u32(0..40) {
+        let answer = match rng.u32(0..42) {
             choice @ 0..16 => {
                 let again = choice < 2 && !clients.requests.is_empty();
                 if !again {
@@ -88,7 +89,15 @@ impl World {
                 .find_group(caller, &group)
                 .ok()
                 .map(|group| Record::Group(engine.see(caller, group, Duration::ZERO).group)),
-            24 => engine.set_priority(caller, &group, rng.i32(0..4)).ok().map(Record::Group),
+            24 | 40 | 41 => {
+                let update = stook_core::GroupUpdate {
+                    priority: rng.bool().then(|| rng.i32(0..4)),
+                    count: rng.bool().then(|| rng.u32(1..5)),
+                    max_runtime: (rng.u32(0..4) == 0).then(|| rng.bool().then_some(Duration::from_secs(2))),
+                    ..Default::default()
+                };
+                engine.update_group(caller, &group, &update).ok().map(Record::Group)
+            }
             25 => engine.renew_group(caller, id).then_some(None).flatten(),
             choice @ 26..32 => {
                 let seat = engine.scheduler.group(id).and_then(|group| rng.choice(group.seats.iter())?.host.clone());
@@ -112,9 +121,13 @@ impl World {
             }
             35 => {
                 let deadline = rng.bool().then(|| Duration::from_millis(rng.u64(0..800)));
-                engine.drain_node(caller, &node, deadline).ok().map(|view| Record::Node(view.node))
+                let drained = engine.drain_nodes(caller, std::slice::from_ref(&node), deadline, &"repairs".into());
+                drained.ok().and(engine.scheduler.node(&node)).map(|view| Record::Node(view.node))
             }
-            36 => engine.undrain_node(caller, &node).ok().map(|view| Record::Node(view.node)),
+            36 => {
+                let undrained = engine.undrain_nodes(caller, std::slice::from_ref(&node));
+                undrained.ok().and(engine.scheduler.node(&node)).map(|view| Record::Node(view.node))
+            }
             37 => engine.forget_node(caller, &node).ok().and(None),
             38 => {
                 let quota = Quota::parse([("CPU", rng.u32(0..20).to_string())]).unwrap();
@@ -135,7 +148,7 @@ impl World {
 
     pub fn undrain_all(&mut self) {
         for agent in &self.agents {
-            _ = self.server.engine.undrain_node(&Caller::default(), &agent.whole.name);
+            _ = self.server.engine.undrain_nodes(&Caller::default(), std::slice::from_ref(&agent.whole.name));
         }
     }
 

@@ -58,8 +58,8 @@ async fn every_method_admits_exactly_its_roles() {
         "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" => "admin viewer user",
         "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => "admin viewer user",
         "GetDemand" | "ListRemovableNodes" => "admin viewer",
-        "DrainNode" | "UndrainNode" | "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace"
-        | "Backup" => "admin",
+        "DrainNode" | "UndrainNode" | "DrainNodes" | "UndrainNodes" => "admin",
+        "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace" | "Backup" => "admin",
         "AnnouncePendingNodes" | "RequestResources" => "admin",
         "Heartbeat" => "admin agent",
         _ => panic!("nobody has decided who may call {method}"),
@@ -106,7 +106,7 @@ async fn a_user_neither_touches_nor_sees_another_namespace() {
     assert_eq!(reason(user.create(spec("blue/g", "CPU=1", 1)).await), "PERMISSION_DENIED");
     for name in ["blue/secret".into(), "blue/absent".into(), format!("red/{theirs}")] {
         let expected = if name.starts_with("blue") { "PERMISSION_DENIED" } else { "NO_SUCH_GROUP" };
-        let update = v1::UpdateGroupRequest { group: named(&name), priority: Some(-1) };
+        let update = v1::UpdateGroupRequest { group: named(&name), priority: Some(-1), ..Default::default() };
         assert_eq!(reason(user.get(&name).await), expected);
         assert_eq!(reason(user.remove(&name).await), expected);
         assert_eq!(reason(user.wait(&name, Duration::ZERO).await), expected);

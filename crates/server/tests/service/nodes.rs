@@ -96,7 +96,11 @@ async fn undrain_brings_back_a_node_that_its_deadline_took() {
     let _agent = site.agent(vec![node("a", "CPU=1")]).await;
     let a = || v1::NodeRequest { name: "a".into() };
     site.cluster()
-        .drain_node(v1::DrainNodeRequest { name: "a".into(), deadline: Some(Duration::ZERO.into()) })
+        .drain_node(v1::DrainNodeRequest {
+            name: "a".into(),
+            deadline: Some(Duration::ZERO.into()),
+            ..Default::default()
+        })
         .await
         .unwrap();
     eventually("the deadline", async || site.node("a").await.loss_cause() == v1::LossCause::DrainDeadline).await;

@@ -1,14 +1,19 @@
 //! The stored form of the history's entries.
 
+use std::time::Duration;
+
 use prost::Message;
-use stook_core::{Event, EventKind, Time};
+use stook_core::{Drain, Event, EventKind, Time};
 
 use super::{
     Decoder, Unreadable,
     parts::{self, Coded, text},
     pb::{
         self,
-        entry::{BundlesLost, Empty, Kind, LeaseChanged, Placed, PriorityChanged},
+        entry::{
+            BundlesLost, CountChanged, Empty, GivenBack, Grew, Kind, LeaseChanged, MaxRuntimeChanged, NodeDrained,
+            Placed, PriorityChanged,
+        },
     },
     records, required,
 };
@@ -25,10 +30,24 @@ pub fn encode(Entry { sequence, actor, event: Event { time, group, nodes, kind }
         EventKind::EvictionNotice { ref for_group } => Kind::EvictionNotice(parts::group_name(for_group)),
         EventKind::Evicted { ref for_group } => Kind::Evicted(parts::group_name(for_group)),
         EventKind::PriorityChanged { from, to } => Kind::PriorityChanged(PriorityChanged { from, to }),
+        EventKind::Grew { bundles, size } => Kind::Grew(Grew { bundles, size }),
+        EventKind::GivingBack { bundles, ref for_group } => {
+            Kind::GivingBack(GivenBack { bundles, for_group: Some(parts::group_name(for_group)) })
+        }
+        EventKind::GaveBack { bundles, ref for_group } => {
+            Kind::GaveBack(GivenBack { bundles, for_group: Some(parts::group_name(for_group)) })
+        }
+        EventKind::CountChanged { from, to } => Kind::CountChanged(CountChanged { from, to }),
+        EventKind::MaxRuntimeChanged(limit) => {
+            Kind::MaxRuntimeChanged(MaxRuntimeChanged { micros: limit.map(|limit| limit.as_micros() as u64) })
+        }
+        EventKind::LabelsChanged => Kind::LabelsChanged(Empty {}),
         EventKind::NodeJoined => Kind::NodeJoined(Empty {}),
         EventKind::NodeChanged => Kind::NodeChanged(Empty {}),
         EventKind::NodeLost(cause) => Kind::NodeLost(cause.code()),
-        EventKind::NodeDrained => Kind::NodeDrained(Empty {}),
+        EventKind::NodeDrained(Drain { deadline, ref reason }) => {
+            Kind::NodeDrained(NodeDrained { deadline: deadline.map(|time| time.0), reason: text(reason) })
+        }
         EventKind::NodeUndrained => Kind::NodeUndrained(Empty {}),
         EventKind::NodeForgotten => Kind::NodeForgotten(Empty {}),
         EventKind::NamespaceChanged(ref name) => Kind::NamespaceChanged(text(name)),
@@ -64,10 +83,24 @@ impl Decoder {
             Kind::EvictionNotice(group) => EventKind::EvictionNotice { for_group: self.group_name(group) },
             Kind::Evicted(group) => EventKind::Evicted { for_group: self.group_name(group) },
             Kind::PriorityChanged(PriorityChanged { from, to }) => EventKind::PriorityChanged { from, to },
+            Kind::Grew(Grew { bundles, size }) => EventKind::Grew { bundles, size },
+            Kind::GivingBack(GivenBack { bundles, for_group }) => {
+                EventKind::GivingBack { bundles, for_group: self.group_name(required(for_group, "group")?) }
+            }
+            Kind::GaveBack(GivenBack { bundles, for_group }) => {
+                EventKind::GaveBack { bundles, for_group: self.group_name(required(for_group, "group")?) }
+            }
+            Kind::CountChanged(CountChanged { from, to }) => EventKind::CountChanged { from, to },
+            Kind::MaxRuntimeChanged(MaxRuntimeChanged { micros }) => {
+                EventKind::MaxRuntimeChanged(micros.map(Duration::from_micros))
+            }
+            Kind::LabelsChanged(_) => EventKind::LabelsChanged,
             Kind::NodeJoined(_) => EventKind::NodeJoined,
             Kind::NodeChanged(_) => EventKind::NodeChanged,
             Kind::NodeLost(cause) => EventKind::NodeLost(Coded::from_code(cause)?),
-            Kind::NodeDrained(_) => EventKind::NodeDrained,
+            Kind::NodeDrained(NodeDrained { deadline, reason }) => {
+                EventKind::NodeDrained(Drain { deadline: deadline.map(Time), reason: self.name(&reason) })
+            }
             Kind::NodeUndrained(_) => EventKind::NodeUndrained,
             Kind::NodeForgotten(_) => EventKind::NodeForgotten,
             Kind::NamespaceChanged(name) => EventKind::NamespaceChanged(self.name(&name)),

@@ -28,6 +28,8 @@ pub fn encode(group: &Group) -> pb::Group {
         notice,
         guest_of,
         extending_from,
+        updated_at,
+        dropped_generation,
     } = group;
     let (state, state_since, removal_cause) = match *state {
         GroupState::Pending => (State::Pending, 0, 0),
@@ -56,6 +58,8 @@ pub fn encode(group: &Group) -> pb::Group {
         }),
         guest_of: guest_of.iter().map(|host| host.0).collect(),
         extending_from: *extending_from,
+        updated_at: updated_at.map(|time| time.0),
+        dropped_generation: *dropped_generation,
     }
 }
 
@@ -138,6 +142,8 @@ impl Decoder {
             notice,
             guest_of: stored.guest_of.into_iter().map(GroupId).collect(),
             extending_from: stored.extending_from,
+            updated_at: stored.updated_at.map(Time),
+            dropped_generation: stored.dropped_generation,
         })
     }
 

@@ -39,7 +39,8 @@ coded! {
     LossPolicy as pb::spec::LossPolicy: Repair, Restart, Remove;
     Method as pb::decision::Method: Greedy, Search;
     RemovalCause as pb::RemovalCause: Requested, Timeout, MaxRuntime, KeepAlive, NodeLoss;
-    RevocationCause as pb::lease::RevocationCause: GroupRemoved, Preempted, HardwareLost, Requested, Drained;
+    RevocationCause as pb::lease::RevocationCause: GroupRemoved, Preempted, HardwareLost, Requested, Drained, GivenBack,
+        BundleRemoved;
     Strategy as pb::spec::Strategy: Pack, Spread, StrictPack, StrictSpread;
 }
 

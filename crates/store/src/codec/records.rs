@@ -27,7 +27,8 @@ pub fn node(node: &Node) -> pb::Node {
         labels: labels.given().map(|(key, value)| parts::pair(key, value.as_str())).collect(),
         gpus: gpus.iter().map(gpu).collect(),
         drained: drain.is_some(),
-        drain_deadline: drain.and_then(|drain| drain.deadline).map(|time| time.0),
+        drain_deadline: node.drain_deadline().map(|time| time.0),
+        drain_reason: drain.as_ref().map(|drain| text(&drain.reason)).unwrap_or_default(),
         lost_at: loss.map(|loss| loss.at.0),
         loss_cause: loss.map_or(0, |loss| loss.cause.code()),
     }
@@ -91,7 +92,9 @@ impl Decoder {
             resources,
             host,
             gpus: stored.gpus.into_iter().map(gpu).collect::<Result<_, Unreadable>>()?,
-            drain: stored.drained.then_some(Drain { deadline: stored.drain_deadline.map(Time) }),
+            drain: stored
+                .drained
+                .then(|| Drain { deadline: stored.drain_deadline.map(Time), reason: self.name(&stored.drain_reason) }),
             loss: stored.lost_at.map(|at| Loss { at: Time(at), cause }),
         })
     }

@@ -44,6 +44,8 @@ pub fn group(id: u64, size: u32) -> Group {
         notice: None,
         guest_of: Box::default(),
         extending_from: None,
+        updated_at: None,
+        dropped_generation: 0,
     }
 }
 
@@ -190,6 +192,8 @@ fn groups() -> impl Iterator<Item = Group> {
         notice: Some(Box::new(Notice { deadline: Time(8), for_group: other_group(), keep: 0 })),
         guest_of: Box::default(),
         extending_from: None,
+        updated_at: None,
+        dropped_generation: 0,
     });
     use RemovalCause::*;
     let causes = [Requested, Timeout, MaxRuntime, KeepAlive, NodeLoss].into_iter().zip(2..);
@@ -200,7 +204,8 @@ fn groups() -> impl Iterator<Item = Group> {
 fn nodes() -> impl Iterator<Item = Node> {
     use LossCause::*;
     let losses = [Silence, DrainDeadline, Forgotten, GpuFailed, Shrunk].map(|cause| Some(Loss { at: Time(3), cause }));
-    let drains = [None, Some(Drain { deadline: None }), Some(Drain { deadline: Some(Time(4)) })].into_iter().cycle();
+    let drains =
+        [None, Some(Drain::default()), Some(Drain { deadline: Some(Time(4)), ..Drain::default() })].into_iter().cycle();
     let gpus = [("GPU-0", GpuHealth::Healthy), ("GPU-1", GpuHealth::Unhealthy), ("", GpuHealth::Missing)];
     [None].into_iter().chain(losses).zip(drains).zip(1..).map(move |((loss, drain), id)| Node {
         id: NodeId(id),
@@ -247,7 +252,7 @@ fn events() -> Vec<EventKind> {
         EventKind::NodeJoined,
         EventKind::NodeChanged,
         EventKind::NodeLost(LossCause::Silence),
-        EventKind::NodeDrained,
+        EventKind::NodeDrained(Drain::default()),
         EventKind::NodeUndrained,
         EventKind::NodeForgotten,
         EventKind::NamespaceChanged("ml".into()),

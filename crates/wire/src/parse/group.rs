@@ -3,11 +3,11 @@
 use stook_api::v1;
 pub use stook_core::GroupRef;
 use stook_core::{
-    Bundles, GroupId, GroupName, Invalid, LeaseId, LeaseRequest, Name, Resources, Selector, Shape, checked_name,
-    excerpt,
+    Bundles, GroupId, GroupName, GroupUpdate, Invalid, Labels, LeaseId, LeaseRequest, Name, Resources, Selector, Shape,
+    checked_name, excerpt,
 };
 
-use super::{Field, namespace_name, optional_text, text};
+use super::{Field, duration, each, namespace_name, optional_text, text};
 
 /// Reads a field named `bundles`. A run of equal neighbours is parsed once.
 pub fn bundles(wire: &[v1::Bundle]) -> Result<Bundles, Invalid> {
@@ -35,6 +35,28 @@ pub fn group_ref(wire: &v1::GroupRef) -> Result<GroupRef, Invalid> {
         ("", name) => GroupRef::parse(name, optional_text(&wire.namespace).field("namespace")?).field("name"),
         (id, _) => group_id(id).map(GroupRef::Id).field("id"),
     }
+}
+
+pub fn group_update(wire: &v1::UpdateGroupRequest) -> Result<GroupUpdate, Invalid> {
+    let v1::UpdateGroupRequest { group: _, priority, count, max_runtime, clear_max_runtime, labels, remove_labels } =
+        wire;
+    let max_runtime = match (duration(max_runtime).field("max_runtime")?, *clear_max_runtime) {
+        (Some(_), true) => return Err(Invalid::new("is both set and cleared").under("max_runtime")),
+        (limit, clear) => (clear || limit.is_some()).then_some(limit),
+    };
+    if remove_labels.len() > stook_core::limits::LABELS_PER_GROUP {
+        return Err(Invalid::new("there are more than a group can have").under("remove_labels"));
+    }
+    if let Some(key) = remove_labels.iter().find(|key| labels.contains_key(*key)) {
+        return Err(Invalid::new(format!("`{}` is both set and removed", excerpt(key))).under("labels"));
+    }
+    Ok(GroupUpdate {
+        priority: *priority,
+        count: *count,
+        max_runtime,
+        labels: Labels::parse(labels).field("labels")?,
+        remove_labels: each("remove_labels", remove_labels, |key| checked_name(key))?,
+    })
 }
 
 pub fn group_id(id: &str) -> Result<GroupId, Invalid> {

@@ -3,12 +3,12 @@
 use stook_api::v1;
 use stook_core::{
     Bundles, Decision, Explanation, Group, GroupName, GroupState, LeaseView, Method, Plan, RemovalCause, Seat, Shape,
-    Strategy, Time,
+    Strategy, Time, Verdict,
 };
 
 use super::{amounts, devices, group_spec, names, reason, text, time, verdict};
 
-/// `explanation` is that of a waiting group, if it was asked for.
+/// `explanation` is given if it was asked for.
 pub fn group(group: &Group, explanation: Option<&Explanation>) -> v1::Group {
     let mut shown = group_summary(group, explanation);
     if !group.state.is_removed() {
@@ -22,7 +22,7 @@ pub fn explained_group(snapshot: &Group, explanation: Option<&Explanation>) -> v
     let mut shown = group(snapshot, explanation);
     shown.decision = snapshot.decision.as_deref().map(decision);
     if let (GroupState::Created, Some(decision)) = (snapshot.state, &snapshot.decision) {
-        shown.explanation = decision.to_string();
+        shown.explanation = format!("{} {decision}", shown.explanation).trim_start().into();
     }
     shown
 }
@@ -39,9 +39,11 @@ pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Gr
         created_at: Some(time(group.created_at)),
         placed_at: group.placed_at.map(time),
         ran_for: (!group.ran_for.is_zero()).then(|| group.ran_for.into()),
+        ends_at: group.known_end().filter(|_| !group.state.is_removed()).map(time),
         eviction: group.notice.as_ref().map(|notice| v1::EvictionNotice {
             deadline: Some(time(notice.deadline)),
             for_group: Some(group_name(&notice.for_group)),
+            bundles_kept: notice.keep,
         }),
         ..Default::default()
     };
@@ -50,7 +52,10 @@ pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Gr
         shown.removal_cause = removal_cause(cause).into();
         shown.explanation = format!("Removed: {cause}.");
     } else if let Some(explanation) = explanation {
-        shown.verdict = verdict(explanation.verdict).into();
+        if explanation.verdict != Verdict::Fits {
+            shown.verdict = verdict(explanation.verdict).into();
+        }
+        shown.expected_start = explanation.expected_start().map(time);
         shown.explanation = explanation.to_string();
         shown.reasons = explanation.reasons.iter().map(reason).collect();
     }

@@ -84,6 +84,12 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         }
         Reason::Searching => (Kind::Searching, none()),
         Reason::Broken { missing, of } => (Kind::Broken, figures("", of, of.saturating_sub(*missing))),
+        Reason::Growing { placed, of, .. } => (Kind::Growing, figures("", of, placed)),
+        Reason::Draining { nodes, reason, deadline, .. } => {
+            let (nodes, time) = (names(&nodes.first), deadline.map(|(at, _)| time(at)));
+            (Kind::Draining, v1::Reason { subject: text(reason), nodes, time, ..none() })
+        }
+        Reason::OnSilentNodes { nodes } => (Kind::OnSilentNodes, v1::Reason { nodes: names(&nodes.first), ..none() }),
         Reason::Autoscaler => (Kind::Autoscaler, none()),
         Reason::TryFewerBundles { fit, asked, .. } => (Kind::TryFewerBundles, figures("", asked, fit)),
         Reason::TrySmallerBundles { resource, fit, asked, .. } => {

@@ -3,6 +3,7 @@
 mod create;
 mod remove;
 mod select;
+mod update;
 mod wait;
 mod watch;
 
@@ -60,14 +61,8 @@ pub enum Command {
     },
     /// Print each change to a group as it happens
     Watch(watch::Args),
-    /// Change a group's priority
-    Update {
-        #[command(flatten)]
-        group: Named,
-        /// Higher goes first
-        #[arg(long, value_name = "N", allow_negative_numbers = true)]
-        priority: i32,
-    },
+    /// Change a group's size, time limit, labels or priority
+    Update(update::Args),
     /// Restart a group's keep-alive period
     Renew(Named),
     /// Remove groups, and free their room
@@ -118,7 +113,7 @@ pub fn run(command: Command, global: &Global) -> Outcome {
             Command::Watch(args) => return watch::run(args, &client, format).await,
             Command::Wait { group, timeout } => {
                 let group = wait::until_placed(&client, group.get(&client).await?, timeout).await?;
-                return wait::finish(&group, format, exit::placed_or_not(group.state() == v1::GroupState::Created));
+                return wait::finish(&group, format, exit::placed_or_not(wait::is_placed(&group)));
             }
             Command::Get(group) => format.show(&group.get(&client).await?, render::details)?,
             Command::Explain(group) => format.show(&client.explain_group(group.reference()).await?, render::details)?,
@@ -129,10 +124,7 @@ pub fn run(command: Command, global: &Global) -> Outcome {
                     selection.among(&client, v1::ListGroupsRequest { namespace, states, ..Default::default() }).await?;
                 format.show(&Groups { groups }, |list| render::list(&list.groups))?;
             }
-            Command::Update { group, priority } => {
-                let group = client.set_priority(group.reference(), priority).await?;
-                format.show(&group, |group| format!("Group {} has priority {priority}.", render::name(group)))?;
-            }
+            Command::Update(args) => return update::run(args, &client, format).await,
             Command::Renew(group) => format
                 .show(&renew(&client, &group).await?, |group| format!("Renewed group {}.", render::name(group)))?,
             Command::Remove(args) => remove::run(args, &client, format).await?,

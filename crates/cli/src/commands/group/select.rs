@@ -9,17 +9,11 @@ use crate::flags::{self, Pairs};
 #[derive(clap::Args)]
 pub struct Selection {
     /// Only groups whose labels match, such as sweep=lr, 'stage=in(a,b)' or 'keep=!yes'
-    #[arg(long, short = 'l', aliases = ["label", "labels"], value_name = "RULES", value_parser = rules)]
+    #[arg(long, short = 'l', aliases = ["label", "labels"], value_name = "RULES", value_parser = flags::rules)]
     selector: Vec<Pairs>,
     /// Only the groups that you own
     #[arg(long)]
     mine: bool,
-}
-
-/// An unset shell variable must not select everything.
-fn rules(text: &str) -> Result<Pairs, Invalid> {
-    let rules = flags::pairs(text)?;
-    if rules.is_empty() { Err(Invalid::new("it has no rule; write LABEL=VALUE")) } else { Ok(rules) }
 }
 
 impl Selection {

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use stook_api::v1::{Group, GroupState};
-use stook_client::{Client, KeepAlive, by_id};
+use stook_client::{Client, KeepAlive, by_id, waits};
 
 use crate::{
     exit::Outcome,
@@ -19,8 +19,8 @@ use crate::{
 /// How often the reason is looked at again. A placement ends the wait at once.
 const REFRESH: Duration = Duration::from_secs(2);
 
-fn is_waiting(group: &Group) -> bool {
-    matches!(group.state(), GroupState::Pending | GroupState::Rescheduling)
+pub fn is_placed(group: &Group) -> bool {
+    group.state() == GroupState::Created && !waits(group)
 }
 
 /// The group once it is placed or removed, or as it stands when the time is up.
@@ -32,7 +32,7 @@ pub async fn until_placed(client: &Client, mut group: Group, limit: Option<Durat
     }
     let spinner = progress::spinner(format!("Waiting for {}", name(&group)));
     let mut told = None;
-    while is_waiting(&group) {
+    while waits(&group) {
         let left = limit.map_or(REFRESH, |limit| limit.saturating_sub(start.elapsed()));
         if left.is_zero() {
             break;
@@ -53,7 +53,7 @@ pub async fn until_placed(client: &Client, mut group: Group, limit: Option<Durat
 
 pub fn finish(group: &Group, format: Format, status: ExitCode) -> Outcome {
     output::unless_closed(format.show(group, render::group::details))?;
-    if is_waiting(group) {
+    if waits(group) && group.state() != GroupState::Created {
         let name = name(group);
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) && !name.starts_with('-');
         // A bare name would be looked up in the namespace of the environment.

@@ -11,7 +11,6 @@ mod rules;
 use std::sync::Arc;
 
 pub use reads::{Demands, Figures, Seen};
-pub(super) use rules::public;
 use stook_core::{Group, GroupId, Lease, LeaseId, Name};
 
 use crate::{access::Caller, commit::Weighted};

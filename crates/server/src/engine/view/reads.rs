@@ -58,9 +58,9 @@ impl Engine {
         self.scheduler.queue_key(id)
     }
 
-    /// Adds the explanation of a waiting group that the caller was given. It may be up to `max_age` old.
+    /// Adds the explanation, if it has one, of a group that the caller was given. It may be up to `max_age` old.
     pub fn see(&mut self, caller: &Caller, group: Arc<Group>, max_age: Duration) -> Seen {
-        let explanation = group.state.is_waiting().then(|| self.scheduler.explain(group.id, max_age)).flatten();
+        let explanation = (!group.state.is_removed()).then(|| self.scheduler.explain(group.id, max_age)).flatten();
         Seen { group, explanation: explanation.map(|explanation| veiled(caller, explanation)) }
     }
 
@@ -117,6 +117,10 @@ impl Engine {
     /// By name.
     pub fn nodes(&self, after: Option<&str>) -> impl Iterator<Item = NodeView> {
         self.scheduler.nodes(after).map(public)
+    }
+
+    pub fn nodes_matching(&self, selector: &stook_core::Selector) -> Result<Vec<Name>, Failure> {
+        Ok(self.scheduler.nodes_matching(selector)?)
     }
 
     pub fn namespaces(&self, caller: &Caller) -> Vec<NamespaceView> {

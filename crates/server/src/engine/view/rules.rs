@@ -83,6 +83,8 @@ impl Veil for Arc<Group> {
             notice,
             guest_of: _,
             extending_from: _,
+            updated_at: _,
+            dropped_generation: _,
         } = &**self;
         let GroupSpec {
             name: _,
@@ -222,7 +224,7 @@ impl Veil for SharesView {
 }
 
 /// All readers share one copy of the nodes, so a node can have nothing that is one namespace's.
-pub(in crate::engine) fn public(view: NodeView) -> NodeView {
+pub(super) fn public(view: NodeView) -> NodeView {
     let NodeView {
         node,
         silent: _,
@@ -277,10 +279,16 @@ impl Owned for Entry {
             | BundlesLost { bundles: _, cause: _ }
             | EvictionNotice { for_group: _ }
             | Evicted { for_group: _ }
+            | Grew { bundles: _, size: _ }
+            | GivingBack { bundles: _, for_group: _ }
+            | GaveBack { bundles: _, for_group: _ }
+            | CountChanged { from: _, to: _ }
+            | MaxRuntimeChanged(_)
+            | LabelsChanged
             | PriorityChanged { from: _, to: _ } => self.event.group.as_ref().map(|group| &group.namespace),
             NamespaceChanged(namespace) => Some(namespace),
             Lease(_, lease) => lease.namespace(),
-            NodeJoined | NodeChanged | NodeLost(_) | NodeDrained | NodeUndrained | NodeForgotten
+            NodeJoined | NodeChanged | NodeLost(_) | NodeDrained(_) | NodeUndrained | NodeForgotten
             | ConstraintsChanged => None,
         }
     }
@@ -293,7 +301,10 @@ impl Veil for Entry {
         group.iter_mut().for_each(|group| group.veil(caller));
         // A user learns who asked only where that one acted in a namespace of theirs.
         let shows_actor = match kind {
-            EvictionNotice { for_group } | Evicted { for_group } => {
+            EvictionNotice { for_group }
+            | Evicted { for_group }
+            | GivingBack { bundles: _, for_group }
+            | GaveBack { bundles: _, for_group } => {
                 let own = sees(caller, &for_group.namespace);
                 for_group.veil(caller);
                 own
@@ -308,8 +319,12 @@ impl Veil for Entry {
             | Removed(_)
             | BundlesLost { bundles: _, cause: _ }
             | PriorityChanged { from: _, to: _ }
+            | Grew { bundles: _, size: _ }
+            | CountChanged { from: _, to: _ }
+            | MaxRuntimeChanged(_)
+            | LabelsChanged
             | NamespaceChanged(_) => true,
-            NodeJoined | NodeChanged | NodeLost(_) | NodeDrained | NodeUndrained | NodeForgotten
+            NodeJoined | NodeChanged | NodeLost(_) | NodeDrained(_) | NodeUndrained | NodeForgotten
             | ConstraintsChanged => caller.own_namespaces().is_none(),
         };
         if !shows_actor {
@@ -369,6 +384,9 @@ impl Veil for Reason {
             | UnavailableNodes { why: _, nodes: _ }
             | Searching
             | Broken { missing: _, of: _ }
+            | Growing { placed: _, of: _, spare: _ }
+            | Draining { nodes: _, reason: _, deadline: _, fate: _ }
+            | OnSilentNodes { nodes: _ }
             | Autoscaler
             | TryFewerBundles { shape: _, fit: _, asked: _, free: _ }
             | TrySmallerBundles { resource: _, fit: _, asked: _, free: _ }
@@ -391,10 +409,13 @@ impl Veil for Refusal {
             | WrongNode { group, index: _, asked: _, actual: _ }
             | StaleGeneration { group, index: _, asked: _, actual: _ }
             | NoFreeBundle { group, node: _ }
-            | BeingEvicted(group) => group.veil(caller),
+            | WouldDelay { holder: group, most: _ }
+            | BeingEvicted(group, _) => group.veil(caller),
             // These speak only of the request, its namespace and the nodes.
             NoSuchGroup(_)
             | NoSuchNode(_)
+            | NoNodeMatches(_)
+            | BadUpdate(_)
             | NoSuchLease
             | RequestIdReused(_)
             | PriorityTooHigh { namespace: _, asked: _, highest: _ }

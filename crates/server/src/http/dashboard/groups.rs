@@ -172,6 +172,7 @@ fn rules(group: &Group) -> Vec<(&'static str, String)> {
     let times = [
         ("Created", words::clock(group.created_at)),
         ("Placed", group.placed_at.map(words::clock).unwrap_or_default()),
+        ("Ends", group.known_end().filter(|_| !group.state.is_removed()).map(words::clock).unwrap_or_default()),
     ];
     let facts = head.into_iter().chain(group_facts(&show::group_spec(&spec))).chain(times);
     facts.filter(|(_, value)| !value.is_empty()).collect()

@@ -97,7 +97,7 @@ fn is_in_state(view: &NodeView, state: &str) -> bool {
         "idle" => view.idle_since.is_some(),
         "silent" => live && view.silent && !view.reconnecting,
         "drained" => view.node.drain.is_some(),
-        "lost" => !live,
+        "lost" => view.node.failure().is_some(),
         "stranded" => Shares::on_node(view, &Resource::Gpu).is_some_and(|gpu| gpu.has("stranded")),
         "failed GPU" => live && words::failed_gpus(view) > 0,
         _ => true,
@@ -139,7 +139,7 @@ fn usage(nodes: &[&NodeView]) -> (Resource, Shares) {
 
 /// The style sheet dashes each line into dots, so neighbours of one class cost one stroke.
 fn dots(nodes: &[&NodeView]) -> BTreeMap<&'static str, String> {
-    let class = |view: &&NodeView| match view.node.loss.is_some() || words::failed_gpus(view) > 0 {
+    let class = |view: &&NodeView| match view.node.failure().is_some() || words::failed_gpus(view) > 0 {
         true => "failed",
         false => usage(&[view]).1.largest(),
     };

@@ -16,6 +16,7 @@ pub struct Badge(pub &'static str, pub &'static str);
 
 pub fn node_state(view: &NodeView) -> Badge {
     match (view.node.loss, view.idle_since) {
+        (Some(_), _) if view.node.drain.is_some() => Badge("Drained", "plain"),
         (Some(_), _) => Badge("Lost", "bad"),
         _ if view.reconnecting => Badge("Reconnecting", "plain"),
         _ if view.silent => Badge("Silent", "warn"),
@@ -56,11 +57,14 @@ pub fn event_kind(kind: &EventKind) -> Badge {
         EventKind::Queued => Badge("Queued", "warn"),
         EventKind::Placed { repair, .. } => Badge(if *repair { "Repaired" } else { "Placed" }, "good"),
         EventKind::Removed(_) => Badge("Removed", "plain"),
+        EventKind::Grew { .. } => Badge("Grew", "good"),
+        EventKind::GaveBack { .. } => Badge("Gave back", "plain"),
+        EventKind::NodeLost(stook_core::LossCause::DrainDeadline) => Badge("Drained", "plain"),
         EventKind::BundlesLost { .. } | EventKind::NodeLost(_) => Badge("Lost", "bad"),
-        EventKind::EvictionNotice { .. } => Badge("Notice", "warn"),
+        EventKind::EvictionNotice { .. } | EventKind::GivingBack { .. } => Badge("Notice", "warn"),
         EventKind::Evicted { .. } => Badge("Evicted", "bad"),
         EventKind::NodeJoined => Badge("Joined", "busy"),
-        EventKind::NodeDrained => Badge("Drained", "plain"),
+        EventKind::NodeDrained(_) => Badge("Drained", "plain"),
         EventKind::NodeForgotten => Badge("Forgotten", "plain"),
         EventKind::Lease(LeaseChange::Granted, _) => Badge("Leased", "busy"),
         EventKind::Lease(LeaseChange::Revoked, _) => Badge("Revoked", "warn"),

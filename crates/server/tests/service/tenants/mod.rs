@@ -277,7 +277,7 @@ async fn no_text_of_one_tenant_reaches_another() {
     stage.marked.leases().release_lease(v1::ReleaseLeaseRequest { id: lease.id }).await.unwrap();
     red.placed("red/evictor").await;
     stage.marked.leases().revoke_lease(v1::RevokeLeaseRequest { id: outside.id }).await.unwrap();
-    let drain = v1::DrainNodeRequest { name: "b".into(), deadline: Some(Duration::ZERO.into()) };
+    let drain = v1::DrainNodeRequest { name: "b".into(), deadline: Some(Duration::ZERO.into()), ..Default::default() };
     admin.cluster().drain_node(drain).await.unwrap();
     stage.marked.remove(&format!("{MARKER}/{}", victim.name)).await.unwrap();
     stage.check(&["Evicted from", "Occupied", "Lost 1 bundle"]).await;

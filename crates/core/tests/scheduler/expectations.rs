@@ -1,0 +1,64 @@
+//! When waiting groups are expected to start.
+
+use proptest::{collection::vec, prelude::*, sample::select};
+use stook_core::{GroupSpec, GroupUpdate, Time};
+
+use crate::rig::*;
+
+const HOUR: u64 = 3600;
+
+fn limited(name: &str, text: &str, seconds: u64) -> GroupSpec {
+    GroupSpec { max_runtime: Some(secs(seconds)), ..group(name, text) }
+}
+
+fn hours(rig: &mut Rig, name: &str) -> Option<f64> {
+    rig.explain(name).expected_start().map(|at| at.since(Time::default()).as_secs_f64() / HOUR as f64)
+}
+
+#[test]
+fn a_start_counts_the_groups_ahead_and_follows_changes() {
+    let mut rig = Rig::new("a GPU=8");
+    rig.create(limited("runs", "GPU=8", HOUR));
+    rig.create(GroupSpec { priority: 1, ..limited("next", "GPU=8", 10 * HOUR) });
+    rig.create(limited("last", "GPU=8", HOUR));
+    assert_eq!([hours(&mut rig, "next"), hours(&mut rig, "last")], [Some(1.), Some(11.)]);
+    assert_says(rig.explain("last"), &["it can start in 11h."]);
+    rig.update("next", GroupUpdate { max_runtime: Some(None), ..GroupUpdate::default() }).unwrap();
+    assert_eq!([hours(&mut rig, "next"), hours(&mut rig, "last")], [Some(1.), None]);
+}
+
+#[test]
+fn a_start_counts_the_quota_that_groups_ahead_will_take() {
+    let mut rig = Rig::new("a GPU=64");
+    rig.limit("default", "GPU=8", "");
+    rig.create(limited("runs", "GPU=8", HOUR));
+    ["second", "third"].into_iter().for_each(|name| _ = rig.create(limited(name, "GPU=8", 2 * HOUR)));
+    assert_eq!([hours(&mut rig, "second"), hours(&mut rig, "third")], [Some(1.), Some(3.)]);
+}
+
+#[test]
+fn a_start_counts_a_drain_that_comes_first() {
+    let mut rig = Rig::new("a GPU=8; b GPU=8");
+    rig.create(limited("soon", "GPU=8", HOUR));
+    rig.create(limited("late", "GPU=8", 5 * HOUR));
+    rig.step(|s| s.drain_node("a", Some(secs(2 * HOUR)))).unwrap();
+    rig.create(limited("too-long", "GPU=8", 2 * HOUR));
+    assert_eq!(hours(&mut rig, "too-long"), Some(5.));
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn starts_are_exact_for_whole_nodes_that_run_to_their_limits(limits in vec(select(&[1, 2, 5]), 4..14)) {
+        let mut rig = Rig::new("a GPU=8; b GPU=8; c GPU=8");
+        let ids: Vec<_> = limits.iter().map(|hours| rig.create(limited("", "GPU=8", hours * HOUR))).collect();
+        let expected: Vec<_> = ids[3..].iter().map(|id| rig.step(|s| s.expected_start(*id))).collect();
+        let mut started = std::collections::BTreeMap::new();
+        for hour in 0..30 {
+            rig.until(hour * HOUR);
+            started.extend(rig.scheduler.groups(None).filter_map(|group| Some((group.id, group.placed_at?))));
+        }
+        prop_assert_eq!(expected, ids[3..].iter().map(|id| started.get(id).copied()).collect::<Vec<_>>());
+    }
+}
