@@ -17,6 +17,8 @@ pub enum Failure {
     StoreFailed,
     /// The server is reading its store, after a start or a failed commit.
     Loading,
+    /// The same, again and again, as no write succeeds.
+    CannotStore,
     ShuttingDown,
     /// Names what there is too much of.
     Overloaded(&'static str),
@@ -43,7 +45,7 @@ impl Failure {
             Self::Refused(refusal) => classify(refusal),
             Self::NotLeader(_) => (Code::Unavailable, ErrorReason::NotLeader),
             Self::StoreFailed => (Code::Unavailable, ErrorReason::StoreFailed),
-            Self::Loading => (Code::Unavailable, ErrorReason::Loading),
+            Self::Loading | Self::CannotStore => (Code::Unavailable, ErrorReason::Loading),
             Self::ShuttingDown => (Code::Unavailable, ErrorReason::ShuttingDown),
             Self::Overloaded(_) => (Code::ResourceExhausted, ErrorReason::Overloaded),
             Self::TooOld(_) => (Code::OutOfRange, ErrorReason::RevisionTooOld),
@@ -101,6 +103,9 @@ impl std::fmt::Display for Failure {
                 "the server could not write to its store, so the call may or may not have taken effect; its log says why",
             ),
             Self::Loading => f.write_str("the server is reading its store; try again shortly"),
+            Self::CannotStore => f.write_str(
+                "the server cannot write to its store, so nothing can change; its disk may be out of space, and its log says why",
+            ),
             Self::ShuttingDown => f.write_str("the server is shutting down"),
             Self::Overloaded(what) => write!(f, "the server has too many {what}, and did nothing; try again shortly"),
             Self::TooOld(position) => write!(f, "the server cannot resume from {position}; list again"),

@@ -152,10 +152,13 @@ fn scheduling(status: &v1::Status, most: usize) -> String {
 
 fn notices(status: &v1::Status) -> impl Iterator<Item = String> {
     let suspended = "More than a third of the nodes are silent, so none is declared lost. Check the network.";
+    let unwritable = "The server cannot write to its store; its disk may be out of space, and its log says why. This is what it \
+                      stored last. Until a write succeeds nothing changes, and no node counts as free.";
     let (awaited, silent) = (status.reconnecting_count, status.silent_count.saturating_sub(status.reconnecting_count));
     [
+        when(status.store_unwritable, unwritable),
         when(status.losses_suspended, suspended),
-        when(awaited > 0, stook_wire::words::reconnecting(awaited)),
+        when(awaited > 0 && !status.store_unwritable, stook_wire::words::reconnecting(awaited)),
         when(silent > 0, format!("{} silent, and taking nothing new.", counted(silent, "node"))),
         when(
             status.drained_count > 0,

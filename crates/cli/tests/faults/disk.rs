@@ -56,9 +56,13 @@ fn a_full_disk_stops_changes_until_there_is_room() {
     eventually("the server reports the full disk", || server.log().contains("No space left on device"));
     thread::sleep(Duration::from_secs(2));
     assert!(server.is_running());
+    eventually("the status says why", || site.ok("status").contains("cannot write to its store"));
+    assert!(site.ok("node list").contains("NAME"));
+    site.ok("group list");
 
     fs::remove_file(filler).unwrap();
     load.progress();
+    eventually("the status is the server's own again", || !site.ok("status").contains("cannot write"));
     load.finish();
 }
 

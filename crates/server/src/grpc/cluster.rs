@@ -17,7 +17,7 @@ use super::{
     abridge::{self, Abridged},
     offload, open, respond, valid,
 };
-use crate::{Failure, commit::Page, engine::Engine, limits::STATUS_DEMAND_BYTES, run::Lane};
+use crate::{Failure, commit::Page, engine::Engine, limits::STATUS_DEMAND_BYTES};
 
 /// The nodes that a list reads before it lets other calls in.
 const NODES_PER_STEP: usize = 100;
@@ -26,13 +26,17 @@ const BACKUP_CHUNK_BYTES: usize = 1 << 20;
 #[tonic::async_trait]
 impl Cluster for Api {
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Answer<v1::Status> {
-        let (term, (caller, _)) = (self.term()?, open(request));
-        let cluster_id = term.cluster_id.clone();
+        let (stand_in, (caller, _)) = (self.supervisor.stand_in(), open(request));
+        let store_unwritable = stand_in.is_some();
+        let cluster_id = match stand_in {
+            Some(stored) => stored.cluster_id.clone(),
+            None => self.term()?.cluster_id.clone(),
+        };
         let read = move |engine: &mut Engine| {
             let (status, explanations) = engine.status(&caller, Duration::ZERO);
-            Ok((status, explanations, engine.losses_suspended(), engine.revision()))
+            Some((status, explanations, engine.losses_suspended(), engine.revision()))
         };
-        let (mut status, explanations, losses_suspended, revision) = term.call(Lane::Calls, read).await?;
+        let (mut status, explanations, losses_suspended, revision) = self.read(read).await?;
         let Abridged { left_out: demands_left_out, weight } =
             abridge::demands(&mut status.demands, STATUS_DEMAND_BYTES);
         let waiting: usize = status.waiting.first.iter_mut().map(abridge::summary).sum();
@@ -40,6 +44,7 @@ impl Cluster for Api {
         let show = move || v1::Status {
             demands_left_out,
             losses_suspended,
+            store_unwritable,
             cluster_id,
             revision,
             ..show::status(&status, &explanations)
@@ -63,7 +68,7 @@ impl Cluster for Api {
             }
             (page.items.len() < count + NODES_PER_STEP).then(|| (mem::take(&mut page.items), page.weight, None))
         };
-        let (nodes, weight, token) = self.term()?.steps(Lane::Calls, step).await?;
+        let (nodes, weight, token) = self.read(step).await?;
         let next_page_token = token.unwrap_or_default().to_string();
         respond(weight, move || v1::ListNodesResponse {
             nodes: nodes.iter().map(show::node).collect(),

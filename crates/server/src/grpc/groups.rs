@@ -95,7 +95,7 @@ impl Groups for Api {
         let (caller, request) = open(request);
         let mut listing = Some(Listing::new(caller, &request)?);
         let step = move |engine: &mut Engine| listing.take_if(|listing| listing.step(engine));
-        let listing = self.term()?.steps(Lane::Calls, step).await?;
+        let listing = self.read(step).await?;
         respond(listing.page.weight, move || listing.show()).await
     }
 

@@ -66,6 +66,17 @@ impl Api {
         self.term()?.call(Lane::Calls, job).await
     }
 
+    /// For a read that operators need on a full disk too.
+    async fn read<T: Send + 'static>(
+        &self,
+        step: impl FnMut(&mut Engine) -> Option<T> + Send + 'static,
+    ) -> Result<T, Status> {
+        Ok(match self.supervisor.stand_in() {
+            Some(stored) => offload(HEAVY, move || stored.read(step)).await?,
+            None => self.term()?.steps(Lane::Calls, step).await?,
+        })
+    }
+
     fn admit_watcher(&self) -> Result<[Taken; 2], Failure> {
         self.budgets.watch()
     }

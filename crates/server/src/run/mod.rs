@@ -3,6 +3,7 @@
 mod clock;
 mod inbox;
 mod outbox;
+mod stand_in;
 mod supervisor;
 mod term;
 

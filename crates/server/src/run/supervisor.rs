@@ -1,7 +1,10 @@
 //! Leads, and after a failed commit or a lost election loads the store again and leads anew.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -11,7 +14,10 @@ use stook_store::{Error, Location, Store};
 use tokio::sync::watch;
 use tracing::{error, info};
 
-use super::Term;
+use super::{
+    Term,
+    stand_in::{StandIn, Stored},
+};
 use crate::{Config, Failure, metrics::Activity};
 
 /// The pause before another try, if the last term failed as quickly as this.
@@ -36,12 +42,22 @@ pub struct Supervisor {
     store: RwLock<Option<Arc<dyn Store>>>,
     config: Config,
     role: watch::Sender<Role>,
+    /// The last term ended in a failed write.
+    failed: AtomicBool,
+    stand_in: StandIn,
     pub activity: Activity,
 }
 
 impl Supervisor {
     pub fn new(store: Arc<dyn Store>, config: Config) -> Self {
-        Self { store: Some(store).into(), config, role: watch::Sender::new(Role::Loading), activity: Activity::new() }
+        Self {
+            store: Some(store).into(),
+            config,
+            role: watch::Sender::new(Role::Loading),
+            failed: false.into(),
+            stand_in: StandIn::default(),
+            activity: Activity::new(),
+        }
     }
 
     pub fn role(&self) -> watch::Receiver<Role> {
@@ -54,11 +70,21 @@ impl Supervisor {
 
     pub fn term(&self) -> Result<Arc<Term>, Failure> {
         match &*self.role.borrow() {
-            Role::Leading(term) if term.is_current() => Ok(term.clone()),
+            Role::Leading(term) if term.is_current() => {
+                self.stand_in.make_way_for(term);
+                Ok(term.clone())
+            }
             Role::Stopped => Err(Failure::ShuttingDown),
+            _ if self.stand_in.get().is_some() => Err(Failure::CannotStore),
             _ if matches!(self.config.store, Location::Folder(_)) => Err(Failure::Loading),
             _ => Err(Failure::NotLeader(self.store()?.leader().filter(|address| !address.is_empty()))),
         }
+    }
+
+    /// What reads should go to in place of the term, while the store takes no writes.
+    pub fn stand_in(&self) -> Option<Arc<Stored>> {
+        _ = self.term();
+        self.stand_in.get()
     }
 
     pub fn stop(&self) {
@@ -98,6 +124,10 @@ impl Supervisor {
 
     fn lead(&self, stook_store::Term { contents, mut session, fence }: stook_store::Term) -> anyhow::Result<()> {
         let (records, revision) = (contents.records.len(), contents.revision);
+        // Where another server could lead, it would be the one to ask.
+        if self.failed.load(Ordering::Relaxed) && matches!(self.config.store, Location::Folder(_)) {
+            self.stand_in.load(&self.config, &contents);
+        }
         let (term, machinery) = Term::new(&self.config, contents, fence, self.activity.engine.clone())?;
         let term = Arc::new(term);
         if self.assume(Role::Leading(term.clone())) {
@@ -106,6 +136,11 @@ impl Supervisor {
                 term.cluster_id, self.config.store
             );
             let outcome = term.run(machinery, &mut self.activity.begin_term(&mut *session));
+            let unwritten = outcome.as_ref().is_err_and(|fault| {
+                matches!(fault.downcast_ref::<Error>(), Some(Error::Failed(_) | Error::Doubtful(_)))
+            });
+            self.failed.store(unwritten, Ordering::Relaxed);
+            self.stand_in.make_way_for(&term);
             self.assume(Role::Loading);
             if let Err(fault) = outcome {
                 error!("{fault:#}; dropping what was not stored, and loading the store again");
