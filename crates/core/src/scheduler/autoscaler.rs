@@ -6,9 +6,10 @@ use hashbrown::HashMap;
 
 use super::Scheduler;
 use crate::{
-    Bundles, DemandView, EventKind, Forecast, GroupId, Name, NodeBatch, Record, Strategy,
+    Bundles, DemandView, EventKind, Forecast, Group, GroupId, Name, NodeBatch, Record, Strategy,
     forecast::{Allowances, Wanted, merged},
-    placement::{Demand, NodeSet, Room, Slot},
+    placement::{Board, Demand, NodeSet, Room, Slot},
+    policy::{Team, Threshold},
     state::{
         queue::{Block, ClassKey},
         timers::Timer,
@@ -54,6 +55,7 @@ impl Scheduler {
         let classes = self.claims.promises().filter_map(|claim| Some(self.groups.wait(claim.group())?.class));
         classes.for_each(|class| *promised.entry(class).or_default() += 1);
         let (mut allowances, mut positions) = (Allowances::default(), HashMap::new());
+        let lowest = self.lowest_priorities();
         let wanted = self.queue.heads().filter_map(|(_, id)| {
             let class = self.queue.class(id);
             let ClassKey { demand, namespace, tier, preemptible, alone, .. } = &class.key;
@@ -62,14 +64,52 @@ impl Scheduler {
             if count == 0 || tier.spare || !counts(namespace) {
                 return None;
             }
-            let allowance =
-                *positions.entry(namespace).or_insert_with(|| allowances.add(self.policy.quota_left(namespace)));
+            let allowance = *positions.entry(namespace).or_insert_with(|| {
+                let mut left = self.policy.quota_left(namespace);
+                let limited = self.policy.shares.team(namespace).filter(|_| !left.is_empty());
+                for group in limited.into_iter().flat_map(|team| self.giving_back(team, lowest[namespace])) {
+                    let spare = group.placed_from(group.floor());
+                    left.iter_mut().for_each(|(resource, left)| *left += spare.get(resource));
+                }
+                allowances.add(left)
+            });
             let is_shut_out =
                 self.queue.sleep(id).block == Block::Allowance && !preemptible && self.policy.shares.any_guarantee();
             let moved = alone.and_then(|group| self.moved_demand(group));
             Some(Wanted { demand: demand.clone(), count, allowance, moved, only_new_nodes: is_shut_out })
         });
         (wanted.collect(), allowances)
+    }
+
+    /// Of the groups that wait, by namespace.
+    fn lowest_priorities(&self) -> HashMap<&Name, i32> {
+        let keys = self.queue.heads().map(|(_, id)| &self.queue.class(id).key).filter(|key| !key.tier.spare);
+        // The queue goes from the highest to the lowest.
+        keys.map(|key| (&key.namespace, key.tier.priority.0)).collect()
+    }
+
+    /// The namespace's groups that would give their spare bundles to a group of this priority.
+    fn giving_back<'a>(&'a self, team: &'a Team, priority: i32) -> impl Iterator<Item = &'a Arc<Group>> {
+        let yielding = team.placed.iter().take_while(move |(threshold, _)| *threshold < Threshold::of(priority));
+        let groups = yielding.map(|(_, id)| self.groups.group(*id));
+        groups.filter(move |group| {
+            group.spec.min_bundles.is_some() && group.notice.is_none() && group.priority <= priority
+        })
+    }
+
+    /// Counts as free the spare bundles that every waiting group could have.
+    fn offer_spares(&self, board: &mut Board) {
+        let Some(lowest) = self.lowest_priorities().into_values().min() else { return };
+        let shares = &self.policy.shares;
+        let unguarded = shares.teams().filter(|(name, _)| shares.guarantee(name).next().is_none());
+        for group in unguarded.flat_map(|(_, team)| self.giving_back(team, lowest)) {
+            for slot in self.nodes_from(group, group.floor()).intersection(board.open()).iter() {
+                let spares = self.ledger.account(slot).holdings(group.id).iter().filter(|it| it.index >= group.floor());
+                let mut room = board.room(slot).clone();
+                spares.for_each(|holding| room.give_back(&holding.shape.resources, holding.gpus));
+                board.set(slot, Some(room));
+            }
+        }
     }
 
     /// All of a broken group that is bound to one place, if it will give that up for another.
@@ -103,6 +143,7 @@ impl Scheduler {
         for slot in held.intersection(world.now.open()).iter() {
             world.now.set(slot, self.unpromised_room(slot));
         }
+        self.offer_spares(&mut world.now);
         let idle = world.fleet.after(None).iter().filter(|slot| !held.contains(**slot));
         let idle =
             idle.filter_map(|slot| Some((self.now.since(self.ledger.standing(*slot).idle_since?), *slot))).collect();

@@ -223,3 +223,27 @@ fn an_explanation_knows_that_pending_nodes_come_in_domains() {
     };
     assert_eq!([awaits("fits", "TPU=4 x4"), awaits("wide", "TPU=4 x5")], [true, false]);
 }
+
+#[test]
+fn spare_bundles_are_not_bought_for_and_their_room_and_quota_count() {
+    let mut rig = Rig::new("a GPU=8; b GPU=8");
+    let types = [batch("big", "GPU=8", 100)];
+    rig.create(GroupSpec { min_bundles: Some(1), ..group("serve", "GPU=8 x9") });
+    assert_eq!(plan(&rig, &types), "");
+    rig.add("gang", "GPU=8 x3");
+    assert_eq!(plan(&rig, &types), "2 big");
+    limit(&mut rig, "default", "GPU=32", "");
+    assert_eq!(plan(&rig, &types), "2 big");
+    ["c", "d"].into_iter().for_each(|name| rig.report(node(name, "GPU=8")));
+    assert_eq!((rig.states("gang"), plan(&rig, &types)), ("created".into(), String::new()));
+}
+
+#[test]
+fn added_bundles_are_bought_where_their_group_is() {
+    let mut rig = Rig::new("a GPU=8 zone:a; idle GPU=8 zone:b");
+    rig.create(within("zone", "gang", "GPU=8"));
+    rig.update("gang", GroupUpdate { count: Some(3), ..GroupUpdate::default() }).unwrap();
+    let types = [batch("far", "GPU=8 zone:b", 9), batch("near", "GPU=8 zone:a", 9)];
+    assert_eq!(plan(&rig, &types), "2 near");
+    assert_eq!(rig.scheduler.forecast().removable(secs(0), &types), ["idle"]);
+}
