@@ -166,7 +166,8 @@ impl<'a> Examiner<'a, '_> {
             let (most, slot) = measure.largest.filter(|(most, _)| *most < asked)?;
             let on_node = Extent::BundleOn(self.placer.fleet.node(slot).name().clone());
             let in_all = if measure.sum >= asked.times(run.count) {
-                Some(self.fragments(run, 0, resource, measure.sum))
+                // Where even an empty node is too small, nothing is fragmented.
+                self.free.then(|| self.fragments(run, 0, resource, measure.sum))
             } else {
                 (run.count > 1).then(|| {
                     self.short(resource, asked.times(run.count), measure.sum, Extent::Cluster, &shape.selector)

@@ -167,3 +167,11 @@ fn the_warning_is_later_while_an_autoscaler_is_connected() {
     rig.until(300);
     assert_eq!(rig.overdue.len(), 1);
 }
+
+#[test]
+fn nodes_that_are_too_small_are_not_called_fragmented() {
+    let mut rig = Rig::new("a GPU=8; b GPU=8; c GPU=8");
+    let said = rig.plan(&group("", "GPU=16")).explanation.to_string();
+    assert_says(&said, &["needs 16 GPU on one node", "3 nodes are too small"]);
+    assert!(!said.contains("fragment"), "{said}");
+}
