@@ -6,14 +6,23 @@ use itertools::Itertools;
 use stook_api::v1;
 use stook_core::{Invalid, excerpt, limits};
 
-/// Seconds, or text such as `90s`, `5m`, `1h30m` or `2d`.
+/// Seconds, or text such as `90s`, `5m`, `1h30m`, `2d` or Slurm's `1-12:00:00`.
 pub fn duration(text: &str) -> Result<Duration, Invalid> {
     let refuse = |rule: &str| Invalid::new(format!("`{}` {rule}", excerpt(text)));
     let with_units = || {
         let span: jiff::Span = text.trim().to_ascii_lowercase().parse().ok()?;
         Some(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.as_secs_f64())
     };
-    let seconds = text.trim().parse().ok().or_else(with_units).filter(|seconds: &f64| !seconds.is_nan());
+    if text.trim().split_once(':').is_some_and(|(a, b)| a.parse::<u32>().is_ok() && b.parse::<u32>().is_ok()) {
+        return Err(refuse("could be hours and minutes, or minutes and seconds; write 1h30m or 01:30:00"));
+    }
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .or_else(|| slurm_seconds(text.trim()))
+        .or_else(with_units)
+        .filter(|seconds: &f64| !seconds.is_nan());
     match seconds.ok_or_else(|| refuse("is not a duration; write seconds, or text such as 90s, 5m, 4h or 2d"))? {
         ..0.0 => Err(refuse("is negative; a duration is 0 or more")),
         seconds if seconds > limits::SECONDS as f64 => {
@@ -35,6 +44,15 @@ pub fn moment(text: &str) -> Result<stook_api::Timestamp, Invalid> {
             "duration, such as 2h, nor a day, such as 2027-01-02, nor a time with a zone, such as 2027-01-02T12:00Z";
         Invalid::new(format!("`{}` is no {kinds}", excerpt(text)))
     })
+}
+
+/// `HOURS:MINUTES:SECONDS`, or `DAYS-HOURS` and then perhaps the minutes and the seconds.
+fn slurm_seconds(text: &str) -> Option<f64> {
+    let (days, clock) = text.split_once('-').or_else(|| (text.matches(':').count() == 2).then_some(("0", text)))?;
+    let parts = [days].into_iter().chain(clock.split(':')).enumerate();
+    let seconds =
+        |(at, part): (usize, &str)| Some(f64::from(part.parse::<u32>().ok()?) * [86_400., 3600., 60., 1.].get(at)?);
+    parts.map(seconds).sum()
 }
 
 /// A value that `none` clears. It is not a plain `Option`, to which clap gives another meaning.
@@ -135,12 +153,22 @@ mod tests {
             ("1.5h", 5_400_000),
             ("2d", 172_800_000),
             ("250ms", 250),
+            ("1-00:00:00", 86_400_000),
+            ("2-12", 216_000_000),
+            ("0-1:30", 5_400_000),
+            ("48:00:05", 172_805_000),
         ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for (text, rule) in
-            [("-1", "negative"), ("5m ago", "negative"), ("nan", "not a"), ("1e99", "limit"), ("1mo", "not a")]
-        {
+        for (text, rule) in [
+            ("-1", "negative"),
+            ("5m ago", "negative"),
+            ("nan", "not a"),
+            ("1e99", "limit"),
+            ("1mo", "not a"),
+            ("1:30", "could be"),
+            ("1-2:3:4:5", "not a"),
+        ] {
             assert!(duration(text).unwrap_err().problem.contains(rule), "{text}");
         }
     }

@@ -43,6 +43,8 @@ fn each_form_of_sacct_gives_the_same_jobs() {
     }
     // Only the JSON says how long the last job had run.
     assert_eq!(lines(include_str!("samples/sacct.json"))[..4], expected[..4]);
+    let with_points = include_str!("samples/sacct.json").replace("0,", "0.0,").replace("0}", "0.0}");
+    assert_eq!(lines(&with_points)[..4], expected[..4]);
 }
 
 #[test]

@@ -52,9 +52,11 @@ pub fn slurm_text(value: &Value) -> String {
     match value {
         Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
         Value::Object(_) if text(&value["set"]) == "true" && text(&value["infinite"]) != "true" => {
-            text(&value["number"])
+            slurm_text(&value["number"])
         }
         Value::Object(_) => String::new(),
+        // Programs that keep every number as a float write 4.0.
+        Value::Number(number) => number.to_string().trim_end_matches(".0").into(),
         other => text(other),
     }
 }

@@ -82,7 +82,7 @@ pub fn from_json(nodes: Vec<Value>) -> Listing {
             let known = JSON_NAMES.iter().find(|(json, _)| json == key);
             (known.map_or(key.as_str(), |(_, name)| name), slurm_text(value))
         });
-        let members = members.chain([("State", state.to_uppercase())]).collect_vec();
+        let members = members.chain([("State", state)]).collect_vec();
         node(
             members
                 .iter()
@@ -133,10 +133,10 @@ fn node(mut fields: Fields) -> Draft {
         draft.lost.extend((!take(field).is_empty()).then(|| format!("{field}: {loss}")));
     }
     draft.lost.extend((!matches!(take("Weight"), "" | "1")).then(|| "Weight: which nodes are used first".into()));
-    let state = take("State");
+    let state = take("State").to_uppercase();
     // A trailing `-` means planned. Every other sign, as in `IDLE~`, is for a node that takes nothing.
     let is_available = state.split('+').all(|part| AVAILABLE.contains(&part.trim_end_matches('-')));
-    draft.unavailable = (!is_available).then(|| state.into());
+    draft.unavailable = (!is_available).then_some(state);
     draft.ignored = fields.into_keys().map(String::from).collect();
     draft
 }
