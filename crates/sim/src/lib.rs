@@ -4,6 +4,7 @@
 //! types belong here.
 
 mod chart;
+mod estimates;
 mod offline;
 mod replay;
 mod summary;
@@ -11,7 +12,8 @@ mod timeline;
 mod workload;
 
 pub use chart::chart;
+pub use estimates::{Estimates, Misses};
 pub use offline::plan;
-pub use replay::{Replay, ReplayedGroup, StepError, replay};
+pub use replay::{Replay, ReplayedGroup, StepError, replay, replay_with};
 pub use summary::{NamespaceSummary, Summary, Utilisation, Waits};
 pub use workload::{Action, Step};

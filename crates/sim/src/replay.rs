@@ -17,7 +17,7 @@ use crate::{
 pub struct Replay {
     pub(crate) scheduler: Scheduler,
     pub(crate) timeline: Timeline,
-    groups: Vec<ReplayedGroup>,
+    pub(crate) groups: Vec<ReplayedGroup>,
     positions: HashMap<GroupId, usize>,
     /// The latest group of each name, in each namespace.
     named: HashMap<Name, Vec<usize>>,
@@ -31,6 +31,8 @@ pub struct ReplayedGroup {
     /// The time of its first placement.
     pub started: Option<Time>,
     pub real_wait: Option<Duration>,
+    /// What it was told on arrival, if that was asked for.
+    pub expected_start: Option<Time>,
     pub evictions: u32,
     duration: Option<Duration>,
     end: Option<Time>,
@@ -67,6 +69,17 @@ pub fn replay<'a>(
     steps: impl IntoIterator<Item = &'a Step>,
     until: Option<Time>,
 ) -> Result<Replay, StepError> {
+    replay_with(settings, nodes, steps, until, false)
+}
+
+/// With `estimates`, each group that has to wait asks for its expected start.
+pub fn replay_with<'a>(
+    settings: Settings,
+    nodes: Vec<NodeReport>,
+    steps: impl IntoIterator<Item = &'a Step>,
+    until: Option<Time>,
+    estimates: bool,
+) -> Result<Replay, StepError> {
     let mut replay = Replay {
         scheduler: offline::scheduler(settings, nodes).map_err(|r| StepError { step: None, invalid: refused(r) })?,
         timeline: Timeline::default(),
@@ -81,6 +94,9 @@ pub fn replay<'a>(
         replay.run_through(Some(step.at));
         replay.apply(&step.action).map_err(|invalid| StepError { step: Some(index), invalid })?;
         replay.settle();
+        if estimates && matches!(step.action, Action::Create { .. }) {
+            replay.note_expected_start();
+        }
         replay.timeline.record(&mut replay.scheduler);
     }
     replay.run_through(until);
@@ -163,6 +179,7 @@ impl Replay {
             group,
             started: None,
             real_wait,
+            expected_start: None,
             evictions: 0,
             duration,
             end: None,

@@ -39,6 +39,9 @@ pub struct Args {
     /// Run the other policy too, and show both
     #[arg(long)]
     compare: bool,
+    /// Show how far the expected starts, as told on arrival, were from the real ones
+    #[arg(long)]
+    estimates: bool,
     /// Draw allocation and waiting over time into this .svg or .html file
     #[arg(long, value_name = "FILE", value_parser = chart_path)]
     chart: Option<PathBuf>,
@@ -61,6 +64,8 @@ struct Report<'a> {
     summary: Run<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     compared: Option<Run<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimates: Option<stook_sim::Estimates>,
 }
 
 #[derive(Serialize)]
@@ -88,13 +93,23 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     }
     let summaries = runs.iter_mut().map(|(name, run)| (*name, run.summary())).collect_vec();
     let replay = &mut runs[0].1;
+    let estimates = args.estimates.then(|| replay.estimates());
     match global.output {
         Format::Json => {
             let groups = (0..replay.groups().len()).map(|index| shown(replay, index)).collect();
             let run = |index: usize| summaries.get(index).map(|(policy, summary)| Run { policy, summary });
-            output::print_json(&Report { groups, summary: run(0).expect("one policy always runs"), compared: run(1) })?;
+            output::print_json(&Report {
+                groups,
+                summary: run(0).expect("one policy always runs"),
+                compared: run(1),
+                estimates,
+            })?;
         }
-        Format::Text => output::print(&paragraphs([groups_text(replay), render::summaries(&summaries)]))?,
+        Format::Text => output::print(&paragraphs([
+            groups_text(replay),
+            render::summaries(&summaries),
+            estimates.as_ref().map(render::estimates).unwrap_or_default(),
+        ]))?,
     }
     Ok(DONE)
 }
@@ -115,7 +130,13 @@ fn replay_all(args: &Args) -> anyhow::Result<Vec<(&'static str, Replay)>> {
         settings.resource_order = args.resource_order.clone().unwrap_or_default();
         settings.hold_after = args.hold_after.unwrap_or(settings.hold_after);
         let until = args.until.map(|until| Time::default() + until);
-        stook_sim::replay(settings, cluster.reports(), workload.steps.iter().inspect(|_| bar.inc(1)), until)
+        stook_sim::replay_with(
+            settings,
+            cluster.reports(),
+            workload.steps.iter().inspect(|_| bar.inc(1)),
+            until,
+            args.estimates,
+        )
     };
     thread::scope(|scope| {
         let threads = policies.iter().map(|(name, policy)| (*name, scope.spawn(|| replay(*policy)))).collect_vec();

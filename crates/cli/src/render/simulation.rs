@@ -36,6 +36,21 @@ pub fn still_waiting(first: &[v1::Group], count: usize) -> String {
     section("Still waiting", first.iter().map(why).chain(and_more(first.len(), count, "")), "")
 }
 
+pub fn estimates(estimates: &stook_sim::Estimates) -> String {
+    let stook_sim::Estimates { waited, estimated, on_time, early, late } = estimates;
+    let row = |title: &str, groups: usize, misses: Option<&stook_sim::Misses>| {
+        let [p50, p90] = misses.filter(|_| groups > 0).map(|it| [it.p50, it.p90].map(seconds)).unwrap_or_default();
+        [title.into(), groups.to_string(), format!("{:.1}%", 100.0 * groups as f64 / (*waited).max(1) as f64), p50, p90]
+    };
+    let rows = [
+        row("started within 1m of it", *on_time, None),
+        row("started earlier", early.groups, Some(early)),
+        row("started later", late.groups, Some(late)),
+        row("had none", waited - estimated, None),
+    ];
+    table(["EXPECTED START", "GROUPS", "OF THOSE THAT WAITED", "BY P50", "BY P90"], rows)
+}
+
 /// The figures of each run, under its policy's name.
 pub fn summaries(runs: &[(&str, Summary)]) -> String {
     let policy = |name: &str| when(runs.len() > 1, name);

@@ -95,3 +95,19 @@ fn a_rack_is_drained_with_a_reason_that_its_groups_see() {
     site.run("node drain").expect(2);
     site.run("node drain z --selector rack=r1").expect(2);
 }
+
+#[test]
+fn a_simulation_compares_expected_starts_with_real_ones() {
+    let site = Site::new();
+    site.write("cluster.yaml", "nodes: [{name: n, resources: {GPU: 1}}]");
+    let create = |rules: &str, duration: u32| {
+        format!(r#"{{"create": {{"bundles": [{{"GPU": 1}}]{rules}}}, "duration": {duration}}}"#)
+    };
+    let hour = r#", "max_runtime": "0-01:00:00""#;
+    let lines = [create(hour, 3600), create(hour, 600), create(hour, 3600), create("", 60), create("", 60)];
+    site.write("workload.jsonl", lines.join("\n"));
+    let found = &site.json("simulate --cluster cluster.yaml --workload workload.jsonl --estimates")["estimates"];
+    let misses = |groups: u32, by: f64| serde_json::json!({"groups": groups, "p50": by, "p90": by});
+    let expected = serde_json::json!({"waited": 4, "estimated": 3, "on_time": 1, "early": misses(2, 3000.), "late": misses(0, 0.)});
+    assert_eq!(*found, expected);
+}
