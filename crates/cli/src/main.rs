@@ -5,6 +5,7 @@ mod connection;
 mod exit;
 mod files;
 mod flags;
+mod following;
 mod limits;
 mod logging;
 mod memory;

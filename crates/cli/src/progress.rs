@@ -8,6 +8,12 @@ pub fn bar(label: &'static str, length: u64) -> ProgressBar {
     started(ProgressBar::new(length), "{prefix} {bar:32.cyan/dim} {percent:>3}%  {wide_msg}").with_prefix(label)
 }
 
+/// With the count itself, and the time that is left.
+pub fn counter(label: String, length: u64) -> ProgressBar {
+    started(ProgressBar::new(length), "{prefix} {bar:24.cyan/dim} {pos}/{len}, {eta} left  {wide_msg}")
+        .with_prefix(label)
+}
+
 pub fn spinner(label: impl Into<String>) -> ProgressBar {
     started(ProgressBar::new_spinner(), "{spinner:.cyan} {prefix} ({elapsed}) {wide_msg}").with_prefix(label.into())
 }

@@ -72,14 +72,23 @@ impl Client {
     }
 
     /// Returns once the group no longer [`waits`], or with the group as it stands when the time is up.
-    pub async fn wait_group(&self, mut group: GroupRef, timeout: Option<Duration>) -> Result<Group> {
+    pub async fn wait_group(&self, group: GroupRef, timeout: Option<Duration>) -> Result<Group> {
+        self.wait(group, timeout, false).await
+    }
+
+    /// The same, until the group is removed and, if it is a job, has its exit status.
+    pub async fn wait_ended(&self, group: GroupRef, timeout: Option<Duration>) -> Result<Group> {
+        self.wait(group, timeout, true).await
+    }
+
+    async fn wait(&self, mut group: GroupRef, timeout: Option<Duration>, ended: bool) -> Result<Group> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let left = || deadline.map_or(LONGEST_HOLD, |end| LONGEST_HOLD.min(end - Instant::now()));
         loop {
             let request =
-                |hold: Duration| v1::WaitGroupRequest { group: Some(group.clone()), timeout: Some(hold.into()) };
+                |hold: Duration| v1::WaitGroupRequest { group: Some(group.clone()), timeout: Some(hold.into()), ended };
             let answer = self.long_poll(method::WAIT_GROUP, left(), request).await?;
-            if left().is_zero() || !waits(&answer) {
+            if left().is_zero() || if ended { crate::has_ended(&answer) } else { !waits(&answer) } {
                 return Ok(answer);
             }
             // The name may pass to another group meanwhile.
@@ -218,6 +227,8 @@ fn split<Item: Message>(items: Vec<Item>, bundle_count: impl Fn(&Item) -> u64) -
 
 /// Whether the group waits for bundles that are not spare. A `CREATED` one does after an update has added some.
 pub fn waits(group: &Group) -> bool {
-    matches!(group.state(), GroupState::Pending | GroupState::Rescheduling)
+    // An array, or a job in another group, runs without being placed.
+    let runs = group.job.as_ref().is_some_and(|job| job.state() == v1::JobState::Running);
+    matches!(group.state(), GroupState::Pending | GroupState::Rescheduling) && !runs
         || group.verdict() != v1::Verdict::Unspecified
 }

@@ -11,21 +11,21 @@ use crate::{Client, Result, error};
 /// Keeps a server that ends each stream at once from being asked in a tight loop.
 const PAUSE_BEFORE_RESUMING: Duration = Duration::from_millis(100);
 
-struct Resumable<Request, Response> {
+pub(crate) struct Resumable<Request, Response> {
     client: Client,
     method: method::Method<Request, Response>,
     /// Always asks for what follows the last response.
-    request: Request,
+    pub request: Request,
     stream: Option<Streaming<Response>>,
 }
 
 impl<Request: Message, Response: Message + Default + 'static> Resumable<Request, Response> {
-    async fn open(client: &Client, method: method::Method<Request, Response>, request: Request) -> Result<Self> {
+    pub async fn open(client: &Client, method: method::Method<Request, Response>, request: Request) -> Result<Self> {
         let stream = Some(client.open_stream(method, &request, Duration::ZERO).await?);
         Ok(Self { client: client.clone(), method, request, stream })
     }
 
-    async fn next(&mut self) -> Result<Response> {
+    pub async fn next(&mut self) -> Result<Response> {
         loop {
             let Some(stream) = &mut self.stream else {
                 tokio::time::sleep(PAUSE_BEFORE_RESUMING).await;

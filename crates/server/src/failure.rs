@@ -71,6 +71,7 @@ fn classify(refusal: &Refusal) -> (Code, ErrorReason) {
         Refusal::PriorityTooHigh { .. } => (Code::PermissionDenied, ErrorReason::PriorityTooHigh),
         Refusal::LimitReached { .. } => (Code::ResourceExhausted, ErrorReason::LimitReached),
         Refusal::GroupRemoved(_) => (Code::FailedPrecondition, ErrorReason::GroupRemoved),
+        Refusal::UnsuitableGroup { .. } => (Code::FailedPrecondition, ErrorReason::UnsuitableGroup),
         Refusal::NodeAlive(_) => (Code::FailedPrecondition, ErrorReason::NodeAlive),
         Refusal::NodeLost(_) => (Code::FailedPrecondition, ErrorReason::NodeLost),
         Refusal::NodeDrained(_) => (Code::FailedPrecondition, ErrorReason::NodeDrained),

@@ -26,6 +26,7 @@ fn node(id: u64) -> Change {
         gpus: vec![Gpu::default(); 8].into(),
         drain: None,
         loss: None,
+        runner: None,
     })))
 }
 
@@ -57,6 +58,7 @@ fn placements(ids: std::ops::Range<u64>, size: u32, kept: u64) -> Batch {
             extending_from: None,
             updated_at: None,
             dropped_generation: 0,
+            job: None,
         };
         let (kind, nodes) =
             (EventKind::Placed { bundles: size, repair: false, decision }, hosts.iter().map(|host| host.name.clone()));

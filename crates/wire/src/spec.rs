@@ -1,9 +1,11 @@
 //! A group's fields in the API: how they are read, shown and worded. Each function names every field, without `..`,
 //! so that a new one cannot be forgotten.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use stook_api::v1;
-use stook_core::{GroupSpec, Invalid, Labels, Layout, LossPolicy, Span, Strategy, checked_name};
+use stook_core::{GroupSpec, Invalid, JobSpec, Labels, Layout, LossPolicy, Selector, Span, Strategy, checked_name};
 
 use crate::{
     parse::{self, Field, duration, each, enumeration, namespace_name, optional_text, text},
@@ -28,7 +30,17 @@ pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
         timeout,
         max_runtime,
         keep_alive,
+        command: _,
+        workdir: _,
+        env: _,
+        retries: _,
+        array: _,
+        after: _,
+        warn_signal: _,
+        in_group: _,
+        in_bundles: _,
     } = wire;
+    let job = parse::job_spec(wire)?;
     let spec = GroupSpec {
         name: text(name).field("name")?,
         namespace: namespace_name(namespace).field("namespace")?,
@@ -49,6 +61,7 @@ pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
         priority: *priority,
         preemptible: *preemptible,
         on_node_loss: match enumeration(*on_node_loss).field("on_node_loss")? {
+            v1::LossPolicy::Unspecified if job.is_some() => LossPolicy::Restart,
             v1::LossPolicy::Unspecified | v1::LossPolicy::Repair => LossPolicy::Repair,
             v1::LossPolicy::Restart => LossPolicy::Restart,
             v1::LossPolicy::Remove => LossPolicy::Remove,
@@ -56,6 +69,7 @@ pub fn parse(wire: &v1::GroupSpec) -> Result<GroupSpec, Invalid> {
         timeout: duration(timeout).field("timeout")?,
         max_runtime: duration(max_runtime).field("max_runtime")?,
         keep_alive: duration(keep_alive).field("keep_alive")?,
+        job,
     };
     spec.validate()?;
     Ok(spec)
@@ -75,17 +89,23 @@ pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
         timeout,
         max_runtime,
         keep_alive,
+        job,
     } = spec;
     let on_node_loss = match on_node_loss {
         LossPolicy::Repair => v1::LossPolicy::Repair,
         LossPolicy::Restart => v1::LossPolicy::Restart,
         LossPolicy::Remove => v1::LossPolicy::Remove,
     };
+    let JobSpec { command, workdir, env, retries, array, after, warning, in_group, in_bundles } =
+        job.as_deref().cloned().unwrap_or_default();
     v1::GroupSpec {
         name: show::text(name),
         namespace: show::text(namespace),
         labels: show::labels(labels),
-        bundles: show::bundles(bundles),
+        bundles: match job {
+            Some(_) => show::bundles(&bundles.on_runners(&Selector::default())),
+            None => show::bundles(bundles),
+        },
         min_bundles: *min_bundles,
         strategy: show::strategy(*strategy).into(),
         priority: *priority,
@@ -97,6 +117,16 @@ pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
         timeout: timeout.map(Into::into),
         max_runtime: max_runtime.map(Into::into),
         keep_alive: keep_alive.map(Into::into),
+        command: command.to_vec(),
+        workdir,
+        env: Arc::unwrap_or_clone(env),
+        retries,
+        array: array.map(|array| array.to_string()).unwrap_or_default(),
+        after: after.iter().map(show::group_ref).collect(),
+        warn_signal: warning
+            .map(|warning| v1::WarnSignal { signal: show::text(&warning.signal), before: Some(warning.before.into()) }),
+        in_group: in_group.as_ref().map(show::group_ref).unwrap_or_default(),
+        in_bundles: in_bundles.map(|indexes| indexes.to_string()).unwrap_or_default(),
     }
 }
 
@@ -118,6 +148,15 @@ pub fn facts(wire: &v1::GroupSpec) -> Vec<(&'static str, String)> {
         timeout,
         max_runtime,
         keep_alive,
+        command: _,
+        workdir: _,
+        env: _,
+        retries: _,
+        array: _,
+        after: _,
+        warn_signal: _,
+        in_group: _,
+        in_bundles: _,
     } = wire;
     let named = |rule: &str, label: &str| (!label.is_empty()).then(|| format!("{rule} {label}"));
     let timed = |rule: &str, span| duration(span).ok().flatten().map(|span| format!("{rule} {}", Span(span)));
@@ -130,14 +169,18 @@ pub fn facts(wire: &v1::GroupSpec) -> Vec<(&'static str, String)> {
         named("preferably within", &prefer_within.join(" then ")),
         (*priority != 0).then(|| format!("priority {priority}")),
         preemptible.then(|| "preemptible".into()),
-        (on_loss != "repair").then(|| format!("{on_loss} on node loss")),
+        (wire.on_node_loss() != v1::LossPolicy::Unspecified
+            && on_loss != if wire.command.is_empty() { "repair" } else { "restart" })
+        .then(|| format!("{on_loss} on node loss")),
         timed("timeout", timeout),
         timed("max runtime", max_runtime),
         timed("keep-alive", keep_alive),
     ];
-    vec![
+    let mut facts = vec![
         ("Labels", words::pairs(labels)),
         ("Bundles", words::bundles(bundles)),
         ("Rules", rules.into_iter().flatten().join(", ")),
-    ]
+    ];
+    facts.extend(crate::job_words::spec_facts(wire));
+    facts
 }

@@ -55,8 +55,18 @@ enum Command {
         /// A node that the agent may report, or a prefix such as `gpu-*`; repeat it, or use commas
         #[arg(long, value_name = "NAME", value_delimiter = ',')]
         node: Vec<String>,
+        /// The Unix user that its jobs run as; without one it may submit none
+        #[arg(long, value_name = "USER")]
+        run_as: Option<String>,
         #[command(flatten)]
         delivery: Delivery,
+    },
+    /// Change whom a credential's jobs run as
+    Set {
+        name: String,
+        /// A Unix user, or none
+        #[arg(long, value_name = "USER")]
+        run_as: String,
     },
     /// Give a credential a new token, and print it
     Rotate {
@@ -99,14 +109,19 @@ pub fn run(Args { access_dir: folder, command }: Args, global: &Global) -> Outco
             setup::renew(&folder, &host)?;
             output::note(&format!("Wrote a new {} and its key.", folder.join(setup::SERVER_CERTIFICATE).display()));
         }
-        Command::Add { name, role, namespace, node, delivery } => {
-            let mut credential = Credential { namespaces: namespace, nodes: node, ..Credential::new(name, role) };
+        Command::Add { name, role, namespace, node, run_as, delivery } => {
+            let mut credential =
+                Credential { namespaces: namespace, nodes: node, run_as, ..Credential::new(name, role) };
             delivery.hand_over(&folder, global.output, |file| {
                 let token = credential.issue(Duration::ZERO);
                 file.credentials.push(credential);
                 token
             })?;
         }
+        Command::Set { name, run_as } => edit(&folder, |file| {
+            file.named(&name)?.run_as = Some(run_as).filter(|user| user != "none");
+            file.validate().map_err(|fault| exit::bad_input(format!("{fault:#}")))
+        })?,
         Command::Rotate { name, overlap, delivery } => {
             delivery.hand_over(&folder, global.output, |file| file.named(&name)?.issue(overlap))?;
         }
@@ -179,11 +194,13 @@ fn list(file: &Credentials) -> String {
     let rows = file.credentials.iter().map(|credential| {
         let role = ROLES.iter().find(|(_, role)| *role == credential.role).map_or("", |(word, _)| word);
         let tokens = credential.tokens.iter().filter(|grant| grant.holds_at(Timestamp::now())).count();
+        let jobs = credential.run_as.as_ref().map(|user| format!(" (jobs run as {user})"));
         row(
             &credential.name,
             role,
             &tokens.to_string(),
-            &credential.namespaces.iter().chain(&credential.nodes).join(", "),
+            format!("{}{}", credential.namespaces.iter().chain(&credential.nodes).join(", "), jobs.unwrap_or_default())
+                .trim_start(),
         )
     });
     [row("NAME", "ROLE", "TOKENS", "NAMESPACES OR NODES")].into_iter().chain(rows).join("\n")

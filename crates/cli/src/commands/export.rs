@@ -110,6 +110,11 @@ fn steps(groups: &[v1::Group], nodes: &[v1::Node]) -> Vec<Value> {
         let created = time(group.created_at).unwrap_or(start);
         let reference = render::group_name(&group.id, &group.namespace, &name);
         let spec = v1::GroupSpec { name, keep_alive: None, ..group.spec.clone().unwrap_or_default() };
+        // An array's members are not kept, and a job in another group takes no room of its own.
+        if !spec.array.is_empty() || !spec.in_group.is_empty() {
+            continue;
+        }
+        let spec = request::without_job(spec);
         let mut create = json!({"at": seconds(start, created), "create": request::write(&spec)});
         let ended = time(group.removed_at).filter(|_| group.removal_cause() != v1::RemovalCause::Timeout);
         if let Some((placed, ended)) = time(group.placed_at).zip(ended) {

@@ -13,10 +13,12 @@ mod group;
 mod import;
 mod keeper;
 mod lease;
+mod logs;
 mod namespace;
 mod node;
 mod own_agent;
 mod plan;
+mod run;
 mod serve;
 mod share;
 mod simulate;
@@ -39,6 +41,7 @@ Examples:
   stook serve
   stook agent --cluster examples/cluster.yaml
   stook group create --name train --bundle CPU=8,GPU=1 --count 16 --wait 30s
+  stook run --bundle GPU=1 -- python train.py
   stook status
 
 Exit status: 0 done, 1 failed, 2 bad input, 3 not placed.";
@@ -84,6 +87,10 @@ enum Command {
     Keeper(keeper::Args),
     /// Show the cluster at a glance
     Status(status::Args),
+    /// Run a command as a job on the cluster, and see it through
+    Run(run::Args),
+    /// Print a job's output
+    Logs(logs::Args),
     /// Create, inspect and remove placement groups
     #[command(subcommand)]
     Group(group::Command),
@@ -173,6 +180,8 @@ impl Cli {
             Command::Agent(args) => agent::run(args, global),
             Command::Keeper(args) => keeper::run(args),
             Command::Status(args) => status::run(args, global),
+            Command::Run(args) => run::run(args, global),
+            Command::Logs(args) => logs::run(args, global),
             Command::Group(command) => group::run(command, global),
             Command::Plan(args) => plan::run(args, global),
             Command::Simulate(args) => simulate::run(args, global),

@@ -37,7 +37,7 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Outcome {
     files::at_most_one_standard_input([args.group.as_deref(), args.cluster.as_deref()])?;
-    let (spec, checked) = args.flags.into_spec(args.group.as_deref())?;
+    let spec = args.flags.into_spec(args.group.as_deref())?;
     let answer = |plan: v1::Plan| {
         output::unless_closed(global.output.show(&plan, |plan| render::group::plan(&spec, plan)))?;
         Ok(exit::placed_or_not(plan.verdict() == v1::Verdict::Fits))
@@ -45,6 +45,11 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let Some(cluster) = &args.cluster else {
         return global.connection.run(async |client| answer(client.plan_group(spec.clone()).await?));
     };
+    // A cluster file does not say which nodes run jobs.
+    let checked = stook_wire::parse::group_spec(&crate::request::without_job(v1::GroupSpec {
+        array: String::new(),
+        ..spec.clone()
+    }))?;
     let nodes = files::cluster(cluster)?.reports();
     let (policy, resource_order) = (args.policy.unwrap_or_default(), args.resource_order.unwrap_or_default());
     let spinner = progress::spinner("Planning");

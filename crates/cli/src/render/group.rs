@@ -4,7 +4,10 @@ use std::iter;
 
 use itertools::Itertools;
 use stook_api::v1;
-use stook_wire::words::{bundles, group_facts};
+use stook_wire::{
+    job_words,
+    words::{bundles, group_facts},
+};
 
 use super::*;
 
@@ -28,6 +31,7 @@ pub fn list(groups: &[v1::Group]) -> String {
             group.id.clone(),
             group.owner.clone(),
             state(group),
+            group.job.as_ref().map(super::job::standing).unwrap_or_default(),
             verdict(group.verdict()),
             spec.priority.to_string(),
             strategy(spec.strategy()),
@@ -37,6 +41,7 @@ pub fn list(groups: &[v1::Group]) -> String {
             between(now, group.expected_start),
             bundles(&spec.bundles) + &labelled(";", &part_placed(group)),
             pairs(&spec.labels),
+            super::job::brief_command(&spec.command),
         ]
     });
     table(
@@ -45,6 +50,7 @@ pub fn list(groups: &[v1::Group]) -> String {
             "ID",
             "OWNER",
             "STATE",
+            "JOB",
             "VERDICT",
             "PRIORITY",
             "STRATEGY",
@@ -54,6 +60,7 @@ pub fn list(groups: &[v1::Group]) -> String {
             "STARTS IN",
             "BUNDLES",
             "LABELS",
+            "COMMAND",
         ],
         rows,
     )
@@ -85,11 +92,16 @@ pub fn details(group: &v1::Group) -> String {
         ("Removed", moment(group.removed_at)),
         ("Eviction", eviction.unwrap_or_default()),
     ];
-    let facts = facts(head.into_iter().chain(group_facts(spec)).chain(times));
+    let facts = facts(head.into_iter().chain(job_words::facts(group)).chain(group_facts(spec)).chain(times));
     // How a placement was chosen is among no reasons.
     let tells_how = group.decision.is_some() && group.state() == v1::GroupState::Created;
     let why = if tells_how { group.explanation.clone() } else { explanation(&group.explanation, &group.reasons) };
-    paragraphs([facts, why, placements(spec, &group.bundles, group.state() == v1::GroupState::Rescheduling)])
+    paragraphs([
+        facts,
+        why,
+        placements(spec, &group.bundles, group.state() == v1::GroupState::Rescheduling),
+        super::job::attempts(group),
+    ])
 }
 
 /// `3 placed`, for a group that runs with some of its bundles.

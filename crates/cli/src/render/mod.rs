@@ -3,6 +3,7 @@
 pub mod demand;
 pub mod event;
 pub mod group;
+pub mod job;
 pub mod lease;
 pub mod namespace;
 pub mod node;

@@ -24,6 +24,17 @@ pub struct BundleFlags {
 }
 
 impl BundleFlags {
+    /// `only_if_counted` leaves it without bundles, unless there is a count or a selector that needs one.
+    pub(super) fn default_to(&mut self, bundle: v1::Bundle, only_if_counted: bool) {
+        if self.bundle.is_empty() && (!only_if_counted || self.describes_bundles()) {
+            self.bundle.push(bundle);
+        }
+    }
+
+    fn describes_bundles(&self) -> bool {
+        self.count.is_some() || !self.selector.is_empty()
+    }
+
     pub fn into_bundles(self) -> Result<Vec<v1::Bundle>, Invalid> {
         let selector = flags::merged(self.selector).map_err(|invalid| invalid.under("--selector"))?;
         let complete = |bundle: v1::Bundle| v1::Bundle {
@@ -37,7 +48,6 @@ impl BundleFlags {
 
 impl Kind for BundleFlags {
     type Wire = Vec<v1::Bundle>;
-    const REQUIRED: bool = true;
 
     fn read(value: &Value) -> Result<Self::Wire, Invalid> {
         value.list(from_file)
@@ -46,6 +56,8 @@ impl Kind for BundleFlags {
     fn amend(self, wire: &mut Self::Wire) -> Result<(), Invalid> {
         if !self.bundle.is_empty() {
             *wire = self.into_bundles()?;
+        } else if self.describes_bundles() {
+            return Err(Invalid::new("--count and --selector need a --bundle"));
         }
         Ok(())
     }

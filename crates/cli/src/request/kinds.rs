@@ -16,8 +16,6 @@ use crate::{
 pub trait Kind {
     /// The field's type in the API. Its default stands for a key that is left out.
     type Wire: Default;
-    /// Whether a file must have the key.
-    const REQUIRED: bool = false;
 
     fn read(value: &Value) -> Result<Self::Wire, Invalid>;
 

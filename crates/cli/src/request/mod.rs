@@ -1,20 +1,25 @@
 //! A group given in flags, in a file, or in a file that flags amend. One table makes each field a flag and a key.
 
 mod bundles;
+mod job;
 mod kinds;
 
 use std::path::Path;
 
 pub use bundles::BundleFlags;
+pub use job::without_job;
+use job::{CommandFlag, EnvFlags, Retries, Warning};
 use kinds::{Kind, TimeLimit, time_limit};
 use stook_api::v1;
-use stook_core::{GroupSpec, Invalid};
+use stook_core::Invalid;
 
 use crate::{
     exit::bad_input,
     files::{Field, Source, Value},
     flags::{self, Pairs},
 };
+
+const JOB: &str = "The job";
 
 /// Each row is named as its field of `v1::GroupSpec`, and its type is a `Kind`. A field without a row does not compile.
 ///
@@ -90,7 +95,7 @@ group_fields! {
         /// Let a waiting group of higher priority evict this one
         #[arg(long)]
         preemptible: bool,
-        /// repair, restart or remove [default: repair]
+        /// repair, restart or remove [default: repair, and for a job restart]
         #[arg(long, value_name = "POLICY", value_parser = flags::loss_policy)]
         on_node_loss: Option<v1::LossPolicy>,
         /// Remove the group if it was never placed by then; 0 is now or never
@@ -102,6 +107,31 @@ group_fields! {
         /// Remove the group once it has been neither in use nor renewed for this long
         #[arg(long, value_name = "DURATION", value_parser = time_limit)]
         keep_alive: Option<TimeLimit>,
+        #[command(flatten)]
+        command: CommandFlag,
+        /// The folder that the command runs in [default: this one]
+        #[arg(long, value_name = "FOLDER", help_heading = JOB)]
+        workdir: Option<String>,
+        #[command(flatten)]
+        env: EnvFlags,
+        /// Further attempts after a failure; an eviction or a lost node uses none [default: 0]
+        #[arg(long, value_name = "N", value_parser = Retries::parse, help_heading = JOB)]
+        retries: Option<Retries>,
+        /// One job for each index, such as 1-200 or 0-99:5,200; with %32 after it, at most 32 at once
+        #[arg(long, value_name = "INDEXES", help_heading = JOB)]
+        array: Option<String>,
+        /// Start once these jobs have succeeded; repeat it, or use commas
+        #[arg(long, value_name = "JOB", value_delimiter = ',', help_heading = JOB)]
+        after: Vec<String>,
+        /// Signal every rank some time before --max-runtime is up, such as USR1@2m
+        #[arg(long, value_name = "SIGNAL@TIME", value_parser = Warning::parse, help_heading = JOB)]
+        warn_signal: Option<Warning>,
+        /// Run in the room of this group: once in each of its bundles, or once for each --bundle
+        #[arg(long, value_name = "GROUP", help_heading = JOB)]
+        in_group: Option<String>,
+        /// Only in these of that group's bundles, such as 0 or 2-5
+        #[arg(long, value_name = "INDEXES", help_heading = JOB)]
+        in_bundles: Option<String>,
     }
     layout {
         /// PACK, SPREAD, STRICT_PACK or STRICT_SPREAD [default: PACK]
@@ -120,33 +150,55 @@ group_fields! {
 }
 
 fn read_field<K: Kind>(field: Field) -> Result<K::Wire, Invalid> {
-    if K::REQUIRED { field.required(K::read) } else { field.or_default(K::read) }
+    field.or_default(K::read)
 }
 
 fn write_field<K: Kind>(key: &'static str, wire: &K::Wire) -> Option<(&'static str, serde_json::Value)> {
     Some((key, K::write(wire))).filter(|(_, value)| *value != K::write(&K::Wire::default()))
 }
 
-fn read_file(path: &Path) -> anyhow::Result<v1::GroupSpec> {
+fn read_file(path: &Path, has_command: bool) -> anyhow::Result<v1::GroupSpec> {
     Source::read(path)?.decode(|root| {
         let spec = read(root)?;
-        stook_wire::parse::group_spec(&spec)?;
+        // A flag may yet give the command, and a job's folder may be relative.
+        let command = if spec.command.is_empty() && has_command { vec!["true".into()] } else { spec.command.clone() };
+        let bundles = job::bundles_or_default(&spec, !command.is_empty());
+        stook_wire::parse::group_spec(&v1::GroupSpec { command, bundles, workdir: String::new(), ..spec.clone() })?;
         Ok(spec)
     })
 }
 
 impl GroupFlags {
-    /// The group as the API takes it and as the core does.
-    pub fn into_spec(self, file: Option<&Path>) -> anyhow::Result<(v1::GroupSpec, GroupSpec)> {
-        let mut spec = file.map(read_file).transpose()?.unwrap_or_default();
+    /// The group of the file, as the flags amend it.
+    pub fn into_spec(mut self, file: Option<&Path>) -> anyhow::Result<v1::GroupSpec> {
+        let spec = file.map(|file| read_file(file, self.has_command())).transpose()?.unwrap_or_default();
+        if file.is_none() && self.has_command() {
+            self.bundles.default_to(job::default_bundle(), self.in_group.is_some());
+        }
+        self.over(spec)
+    }
+
+    pub fn has_command(&self) -> bool {
+        self.command.is_given()
+    }
+
+    /// Empty for the caller's default.
+    pub fn namespace(&self) -> String {
+        self.namespace.clone().or_else(|| std::env::var("STOOK_NAMESPACE").ok()).unwrap_or_default()
+    }
+
+    /// `spec` as the flags amend it.
+    pub fn over(self, mut spec: v1::GroupSpec) -> anyhow::Result<v1::GroupSpec> {
         if spec.namespace.is_empty() {
-            spec.namespace = std::env::var("STOOK_NAMESPACE").unwrap_or_default();
+            spec.namespace = self.namespace();
         }
         self.amend(&mut spec)?;
-        if spec.bundles.is_empty() {
+        if !spec.command.is_empty() {
+            job::add_defaults(&mut spec)?;
+        } else if spec.bundles.is_empty() {
             return Err(bad_input("give a group file, or a bundle such as --bundle CPU=1"));
         }
-        let checked = stook_wire::parse::group_spec(&spec)?;
-        Ok((spec, checked))
+        stook_wire::parse::group_spec(&spec)?;
+        Ok(spec)
     }
 }

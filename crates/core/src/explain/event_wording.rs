@@ -19,6 +19,10 @@ impl Display for RemovalCause {
             Self::MaxRuntime => "it reached its max_runtime",
             Self::KeepAlive => "it was neither in use nor renewed within its keep_alive",
             Self::NodeLoss => "it lost hardware, and its on_node_loss is remove",
+            Self::Succeeded => "the job succeeded",
+            Self::Failed => "the job failed",
+            Self::AfterFailed => "a job that it was to follow did not succeed",
+            Self::HostRemoved => "the group that it ran in was removed",
         })
     }
 }
@@ -45,6 +49,7 @@ impl Display for RevocationCause {
             Self::Drained => "its node is being drained",
             Self::GivenBack => "its bundle is spare, and the room is needed",
             Self::BundleRemoved => "its bundle was taken out of the group",
+            Self::AttemptOver => "another rank of its job has failed or must stop",
             Self::Requested => "its owner or an operator asked for that",
         })
     }
@@ -132,6 +137,7 @@ impl Display for Event {
             EventKind::MaxRuntimeChanged(Some(limit)) => write!(f, "Its max_runtime is now {}.", Span(*limit)),
             EventKind::MaxRuntimeChanged(None) => f.write_str("It no longer has a max_runtime."),
             EventKind::LabelsChanged => f.write_str("Its labels changed."),
+            EventKind::Setback(setback) => setback.fmt(f),
             EventKind::NodeJoined => write!(f, "Node {nodes} joined."),
             EventKind::NodeChanged => write!(f, "Node {nodes} changed its resources, devices, labels or address."),
             EventKind::NodeLost(LossCause::DrainDeadline) => {

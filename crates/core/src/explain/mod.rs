@@ -4,6 +4,7 @@ mod advice;
 mod bottleneck;
 mod diagnosis;
 mod event_wording;
+mod job_wording;
 mod wording;
 
 pub(crate) use advice::{Extra, advise, needed_extras};

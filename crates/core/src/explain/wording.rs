@@ -78,7 +78,9 @@ fn would_fit(free: bool) -> &'static str {
 }
 
 fn nodes_matching(selector: &Selector) -> String {
-    if selector.is_empty() { String::new() } else { format!(" with {selector}") }
+    let (jobs, own) = selector.split_off_jobs();
+    let with = if own.is_empty() { String::new() } else { format!(" with {own}") };
+    if jobs.is_empty() { with } else { format!("{with} open to this job") }
 }
 
 fn nearest_word(nearest: &Option<crate::Name>) -> String {
@@ -125,10 +127,15 @@ impl Display for Reason {
                     nearest_word(nearest)
                 )
             }
+            Self::NoMatch { selector, label, .. } if crate::is_jobs_label(label) => {
+                write!(f, "There is no node{}.", nodes_matching(selector))
+            }
             Self::NoMatch { selector, label, values } if values.count == 0 => {
+                let (_, selector) = selector.split_off_jobs();
                 write!(f, "No node that takes bundles matches {selector}, or has the label `{label}`.")
             }
             Self::NoMatch { selector, label, values } => {
+                let (_, selector) = selector.split_off_jobs();
                 write!(
                     f,
                     "No node matches {selector}; `{label}` has the {} {values}. ",
@@ -226,8 +233,12 @@ impl Display for Reason {
             Self::NodeTally { shape, wrong_labels, too_small, full, with_room, free } => {
                 let (one, many) =
                     if *free { ("has room", "have room") } else { ("is large enough", "are large enough") };
+                let wrong = match shape.selector.split_off_jobs() {
+                    (jobs, _) if jobs.is_empty() => ("has the wrong labels", "have the wrong labels"),
+                    _ => ("is not open to this job", "are not open to this job"),
+                };
                 let parts = [
-                    (wrong_labels, "has the wrong labels", "have the wrong labels"),
+                    (wrong_labels, wrong.0, wrong.1),
                     (too_small, "is too small", "are too small"),
                     (full, "is too full", "are too full"),
                     (with_room, one, many),
@@ -337,6 +348,7 @@ impl Display for Reason {
                 write!(f, "Its {} {nodes} {} silent. ", agreeing(count, "node", "nodes"), agreeing(count, "is", "are"))?;
                 f.write_str("Its bundles there are kept for now, and are lost unless the agent reports again.")
             }
+            Self::Job(reason) => reason.fmt(f),
             Self::Autoscaler => f.write_str("An autoscaler is connected, and sees this demand."),
             Self::TryFewerBundles { shape, fit, asked, free } => match shape {
                 Some(shape) if *fit == 0 => {

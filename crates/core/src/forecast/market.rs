@@ -144,6 +144,7 @@ impl<'a> Market<'a> {
             gpus: vec![Gpu::default(); (batch.resources.gpu().0 / ONE) as usize].into(),
             drain: None,
             loss: None,
+            runner: None,
         }));
         self.world.now.set(slot, Some(batch.room()));
         slot

@@ -80,6 +80,8 @@ pub struct Effects {
     pub events: Vec<Event>,
     /// Groups to warn of: they have waited long, or their verdict has changed since the last warning.
     pub overdue: Vec<Overdue>,
+    /// The leases of ranks whose orders have changed, each with its node.
+    pub summons: Vec<(Name, LeaseId)>,
     /// Faults of the scheduler itself, which it has worked around.
     pub faults: Vec<String>,
 }

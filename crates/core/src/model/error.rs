@@ -67,6 +67,8 @@ pub enum Refusal {
     BadUpdate(Invalid),
     #[error("no node matches {0}")]
     NoNodeMatches(String),
+    #[error("group `{group}` {why}")]
+    UnsuitableGroup { group: GroupName, why: &'static str },
     #[error("node `{0}` still reports; stop its agent before you forget it")]
     NodeAlive(Name),
     #[error("node `{0}` is lost")]

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Decision, Drain, GroupName, Lease, LeaseChange, LossCause, Name, RemovalCause, Time};
+use crate::{Decision, Drain, GroupName, Lease, LeaseChange, LossCause, Name, RemovalCause, Setback, Time};
 
 /// Its `Display` words it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,6 +59,7 @@ pub enum EventKind {
     },
     MaxRuntimeChanged(Option<Duration>),
     LabelsChanged,
+    Setback(Arc<Setback>),
     NodeJoined,
     NodeChanged,
     NodeLost(LossCause),

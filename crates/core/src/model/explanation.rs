@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Decision, GroupName, Layout, LeaseName, LossPolicy, Name, Resource, Resources, Seat, Selector, Shape, Time, Total,
+    Decision, GroupName, JobReason, Layout, LeaseName, LossPolicy, Name, Resource, Resources, Seat, Selector, Shape,
+    Time, Total,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -250,6 +251,7 @@ pub enum Reason {
         nodes: Few<Name>,
     },
     Autoscaler,
+    Job(JobReason),
     /// Advice was planned on what is free if `free`, else on the empty cluster. `shape` is given if there are others.
     TryFewerBundles {
         shape: Option<Arc<Shape>>,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Devices, GroupId, GroupName, GroupSpec, Name, Shape, Time, Totals};
+use crate::{Devices, GroupId, GroupName, GroupSpec, Job, Name, Shape, Time, Totals};
 
 /// Who asks for a group, and in which request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -36,6 +36,12 @@ pub enum RemovalCause {
     MaxRuntime,
     KeepAlive,
     NodeLoss,
+    Succeeded,
+    Failed,
+    /// A job of its `after` did not succeed.
+    AfterFailed,
+    /// The group that it ran in was removed.
+    HostRemoved,
 }
 
 /// Where one bundle is.
@@ -93,6 +99,8 @@ pub struct Group {
     pub updated_at: Option<Time>,
     /// The highest generation among the bundles that updates took away. Those added later begin above it.
     pub dropped_generation: u32,
+    /// Present if its spec has a command.
+    pub job: Option<Arc<Job>>,
 }
 
 /// What a group waits for.
@@ -163,6 +171,7 @@ impl Group {
 
     pub fn want(&self) -> Option<Want> {
         match self.state {
+            _ if self.job.as_ref().is_some_and(|job| !job.asks_for_room()) => None,
             GroupState::Pending | GroupState::Rescheduling { .. } => Some(Want::Whole),
             GroupState::Created if self.notice.is_some() => None,
             GroupState::Created if self.extending_from.is_some() => Some(Want::Extension),

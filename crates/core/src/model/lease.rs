@@ -51,6 +51,8 @@ pub struct Lease {
     pub gpus: Devices,
     pub bundle: Option<LeasedBundle>,
     pub revocation: Option<Revocation>,
+    /// The job of which a rank runs under it. Such a lease lasts until its node reports the end of that rank.
+    pub job: Option<GroupId>,
 }
 
 impl Lease {
@@ -101,6 +103,8 @@ pub enum RevocationCause {
     GivenBack,
     /// An update took its bundle out of the group.
     BundleRemoved,
+    /// Another rank of its job failed, or must stop.
+    AttemptOver,
 }
 
 /// A lease, with what the work under it needs to know.

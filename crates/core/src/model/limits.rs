@@ -34,6 +34,15 @@ pub const USAGE_ROWS: usize = 100_000;
 
 /// The groups in each list of the status.
 pub const GROUPS_IN_STATUS: usize = 5;
+pub const JOBS_PER_ARRAY: u32 = 1_000_000;
+pub const RANKS_PER_JOB: usize = 32_768;
+pub const RETRIES: usize = 10_000;
+pub const JOBS_AWAITED: usize = 1000;
+/// A job's command, and as much again for its variables.
+pub const COMMAND_BYTES: usize = 256 << 10;
+/// One argument or variable, and one path: the most that Linux takes.
+pub const WORD_BYTES: usize = (128 << 10) - 1;
+pub const PATH_BYTES: usize = 4095;
 
 /// The rule for a limit that many share, where `total` and `own` include what is asked for.
 ///

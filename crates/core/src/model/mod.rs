@@ -1,6 +1,7 @@
 //! The values that go into the scheduler and come out of it. Those with a `new` or `parse` are valid once made.
 
 mod amount;
+mod array;
 mod charge;
 mod devices;
 mod effects;
@@ -9,6 +10,8 @@ mod event;
 mod explanation;
 mod footprint;
 mod group;
+mod job;
+mod job_spec;
 mod lease;
 pub mod limits;
 mod namespace;
@@ -16,6 +19,7 @@ mod naming;
 mod node;
 pub(crate) mod ray;
 mod resources;
+mod runner;
 mod selector;
 mod settings;
 mod share;
@@ -27,6 +31,7 @@ mod update;
 mod views;
 
 pub use amount::*;
+pub use array::*;
 pub use charge::*;
 pub use devices::*;
 pub use effects::*;
@@ -35,11 +40,14 @@ pub use event::*;
 pub use explanation::*;
 pub use footprint::*;
 pub use group::*;
+pub use job::*;
+pub use job_spec::*;
 pub use lease::*;
 pub use namespace::*;
 pub use naming::*;
 pub use node::*;
 pub use resources::*;
+pub use runner::*;
 pub use selector::*;
 pub use settings::*;
 pub use share::*;

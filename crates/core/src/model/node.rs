@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::{Amount, Devices, Host, Invalid, Labels, NODE_LABEL, Name, ONE, Resource, Resources, Time, limits};
+use crate::{Amount, Devices, Host, Invalid, Labels, NODE_LABEL, Name, ONE, Resource, Resources, Runner, Time, limits};
 
 pub const DEFAULT_NODE_TYPE: Name = arcstr::literal!("node");
 
@@ -22,6 +22,8 @@ pub struct NodeReport {
     pub used: Resources,
     /// Positions in this report of the GPUs on which a process runs.
     pub busy_gpus: Vec<u32>,
+    /// Present if the node takes jobs. Only what an agent can say counts.
+    pub runner: Option<Arc<Runner>>,
 }
 
 impl NodeReport {
@@ -35,6 +37,7 @@ impl NodeReport {
             gpus: Vec::new(),
             used: Resources::default(),
             busy_gpus: Vec::new(),
+            runner: None,
         }
     }
 
@@ -116,12 +119,13 @@ pub struct Node {
     pub node_type: Name,
     /// GPU counts the devices that have not failed.
     pub resources: Resources,
-    /// With `NODE_LABEL`.
+    /// With those that stook sets.
     pub labels: Labels,
     /// By device number.
     pub gpus: Box<[Gpu]>,
     pub drain: Option<Drain>,
     pub loss: Option<Loss>,
+    pub runner: Option<Arc<Runner>>,
 }
 
 impl Node {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use itertools::Itertools;
 
 use super::ray::{self, ACCELERATOR_LABEL, ADDRESS_LABEL};
-use crate::{Invalid, Name, Resources, checked_name, checked_text, excerpt, limits};
+use crate::{Invalid, Name, Resources, checked_name, checked_text, excerpt, is_jobs_label, limits};
 
 /// The label that every node has, with its name.
 pub const NODE_LABEL: Name = arcstr::literal!("stook/node");
@@ -69,10 +69,10 @@ impl Labels {
         let is_implied = |key: &Name| {
             self.implies_address && *key == ADDRESS_LABEL || self.implies_accelerator && *key == ACCELERATOR_LABEL
         };
-        self.all().filter(move |(key, _)| !is_implied(key))
+        self.all().filter(move |(key, _)| !is_implied(key) && !is_jobs_label(key))
     }
 
-    /// All but `NODE_LABEL`.
+    /// All but those that stook sets.
     pub fn given(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.iter().filter(|(key, _)| **key != NODE_LABEL)
     }
@@ -108,10 +108,15 @@ impl Labels {
         Self { entries: labels.into(), ..self }
     }
 
+    #[must_use]
+    pub(crate) fn without(self, unwanted: fn(&str) -> bool) -> Self {
+        Self { entries: self.entries.into_iter().filter(|(key, _)| !unwanted(key)).collect(), ..self }
+    }
+
     /// These labels on a node that does not exist yet. No selector can name it, as no value is a space.
     #[must_use]
     pub(crate) fn on_new_node(&self) -> Self {
-        let labels = self.clone().on_node(arcstr::literal!(" "));
+        let labels = self.clone().on_node(arcstr::literal!(" ")).taking_jobs();
         if self.implies_address { labels.with(ADDRESS_LABEL, arcstr::literal!(" ")) } else { labels }
     }
 }
@@ -121,11 +126,15 @@ impl Selector {
         parse_by_label(pairs, limits::RULES_PER_SELECTOR, Rule::parse).map(Self)
     }
 
+    /// Each label must come once.
+    pub(crate) fn from_rules(rules: impl IntoIterator<Item = (Name, Rule)>) -> Self {
+        Self(rules.into_iter().sorted().collect())
+    }
+
     /// With a further rule, on a label that it has none for.
     #[must_use]
     pub(crate) fn requiring(self, key: Name, value: Name) -> Self {
-        let rules = self.0.into_iter().chain([(key, Rule { negated: false, values: [value].into() })]);
-        Self(rules.sorted().collect())
+        Self::from_rules(self.0.into_iter().chain([(key, Rule { negated: false, values: [value].into() })]))
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Amount, Footprint, Invalid, Labels, Name, Resources, Selector, check_group_name, limits};
+use crate::{Amount, Footprint, Invalid, JobSpec, Labels, Name, Resources, Selector, check_group_name, limits};
 
 pub const DEFAULT_NAMESPACE: Name = arcstr::literal!("default");
 
@@ -29,7 +29,8 @@ impl Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.resources)?;
-        if self.selector.is_empty() { Ok(()) } else { write!(f, " on {}", self.selector) }
+        let (_, selector) = self.selector.split_off_jobs();
+        if selector.is_empty() { Ok(()) } else { write!(f, " on {selector}") }
     }
 }
 
@@ -152,6 +153,7 @@ pub struct GroupSpec {
     pub timeout: Option<Duration>,
     pub max_runtime: Option<Duration>,
     pub keep_alive: Option<Duration>,
+    pub job: Option<Arc<JobSpec>>,
 }
 
 impl GroupSpec {
@@ -170,6 +172,7 @@ impl GroupSpec {
             timeout: None,
             max_runtime: None,
             keep_alive: None,
+            job: None,
         }
     }
 
@@ -187,7 +190,7 @@ impl GroupSpec {
             let (labels, limit) = (self.labels.all().len(), limits::LABELS_PER_GROUP);
             return refuse("labels", format!("{labels} labels pass the limit of {limit} on a group"));
         }
-        if self.bundles.is_empty() {
+        if self.bundles.is_empty() && self.job.as_ref().is_none_or(|job| job.in_group.is_none()) {
             return refuse("bundles", "a group needs at least one bundle".into());
         }
         match (self.min_bundles, self.bundles.len()) {
@@ -212,7 +215,7 @@ impl GroupSpec {
                 return refuse(field, "0 would remove the group at once; leave it out for no limit".into());
             }
         }
-        Ok(())
+        self.job.as_ref().map_or(Ok(()), |job| job.validate(self))
     }
 }
 
@@ -231,8 +234,10 @@ impl Footprint for GroupSpec {
             timeout: _,
             max_runtime: _,
             keep_alive: _,
+            job,
         } = self;
         let names = name.footprint() + namespace.footprint() + labels.footprint();
-        size_of::<Self>() + names + bundles.footprint() + layout.footprint()
+        let job = job.as_deref().map_or(0, JobSpec::footprint);
+        size_of::<Self>() + names + bundles.footprint() + layout.footprint() + job
     }
 }

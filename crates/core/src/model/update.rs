@@ -21,6 +21,9 @@ impl GroupUpdate {
     pub fn applied_to(&self, spec: &GroupSpec) -> Result<GroupSpec, Invalid> {
         let mut spec = spec.clone();
         if let Some(count) = self.count {
+            if spec.job.is_some() {
+                return Err(Invalid::new("a job has a fixed number of ranks; submit another").under("count"));
+            }
             spec.bundles.recount_last(count)?;
         }
         spec.max_runtime = self.max_runtime.unwrap_or(spec.max_runtime);

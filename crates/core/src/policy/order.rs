@@ -70,6 +70,7 @@ impl Ticket {
         let turn = match group.spec.max_runtime {
             _ if matches!(group.state, GroupState::Rescheduling { .. }) => Time::default(),
             Some(limit) => group.waiting_since() + (limit * SETBACK_PER_LIMIT).min(SENIOR_AFTER),
+            None if group.member().is_some() => group.created_at,
             None if group.placed_at.is_some() && group.extending_from.is_none() => group.created_at,
             None => group.waiting_since().max(last_turn),
         };

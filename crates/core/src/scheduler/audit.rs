@@ -29,6 +29,7 @@ impl Scheduler {
         self.world.fleet.known().clone().iter().try_for_each(|slot| self.audit_node(slot))?;
         self.audit_groups()?;
         self.audit_intake()?;
+        self.audit_jobs()?;
         ensure!(self.effects.faults.is_empty(), "{:?}", self.effects.faults);
         for (head, class) in self.queue.heads().filter(|_| !self.chores.behind).collect_vec() {
             let (group, sleep) = (self.groups.group(head.group).clone(), *self.queue.sleep(class));

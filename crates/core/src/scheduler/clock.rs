@@ -61,6 +61,8 @@ impl Scheduler {
             Timer::LeaseExpiry(lease) => self.end_lease(lease, LeaseChange::Expired),
             Timer::MaxRuntime(group) => _ = self.end_group(group, RemovalCause::MaxRuntime),
             Timer::KeepAlive(group) => _ = self.end_group(group, RemovalCause::KeepAlive),
+            Timer::Job(group) => self.jobs.wake(group),
+            Timer::Pardon => self.pardon_runner(),
             Timer::DrainNotice(_, slot) => self.give_drain_notice(slot),
             Timer::DrainDeadline(_, slot) => {
                 let nodes = self.due_with(slot, |timer| matches!(timer, Timer::DrainDeadline(..)));

@@ -63,7 +63,7 @@ impl Scheduler {
     /// `max_age` old.
     pub fn explain(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
         let group = self.group(id)?;
-        let (outlook, short) = (self.outlook(group), group.is_short());
+        let (outlook, short) = (self.outlook(group), group.is_short() || group.job_waits());
         let Some(Explanation { verdict, mut reasons }) = self.explain_wait(id, max_age) else {
             return (!outlook.is_empty()).then_some(Explanation { verdict: Verdict::Fits, reasons: outlook });
         };
@@ -73,7 +73,7 @@ impl Scheduler {
     }
 
     fn explain_wait(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
-        let class = self.groups.wait(id)?.class;
+        let Some(class) = self.groups.wait(id).map(|wait| wait.class) else { return self.explain_job(id, max_age) };
         let verdict = self.verdict(class);
         let known = self.queue.class(class);
         let reusable = known.explained.as_ref().filter(|last| {
@@ -215,6 +215,7 @@ impl Scheduler {
             );
             reasons.extend(self.share_reasons(asker));
         }
+        self.mention_runners(&demand.shape(diagnosis.run).selector, &mut reasons);
         reasons.extend(self.absentees(demand, when));
         reasons.extend(self.pending_nodes.as_ref().map(|_| Reason::Autoscaler));
         reasons.extend(advice.into_iter().flatten());

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::Scheduler;
 use crate::{
-    DEFAULT_NAMESPACE, EventKind, Group, GroupId, GroupRef, GroupSpec, GroupState, Origin, Refusal, RemovalCause,
+    DEFAULT_NAMESPACE, EventKind, Group, GroupId, GroupRef, GroupSpec, GroupState, Job, Origin, Refusal, RemovalCause,
     RevocationCause,
     placement::NodeSet,
     state::{intake::Burden, queue::Block, timers::Timer},
@@ -13,6 +13,15 @@ use crate::{
 impl Scheduler {
     /// Queues the group, and places it if it can. A repeated `request_id` returns the group that it first made.
     pub fn create_group(&mut self, spec: Arc<GroupSpec>, origin: Origin) -> Result<Arc<Group>, Refusal> {
+        self.add_group(spec, origin, None)
+    }
+
+    pub(super) fn add_group(
+        &mut self,
+        spec: Arc<GroupSpec>,
+        origin: Origin,
+        job: Option<Arc<Job>>,
+    ) -> Result<Arc<Group>, Refusal> {
         if let Some(group) = self.groups.requested(&spec.namespace, &origin.request_id) {
             return if group.spec == spec || group.updated_at.is_some() && spec.could_become(&group.spec) {
                 Ok(group.clone())
@@ -23,7 +32,7 @@ impl Scheduler {
         if let Some(twin) = self.groups.named(&spec.namespace, &spec.name).filter(|twin| !twin.state.is_removed()) {
             return Err(Refusal::NameTaken(twin.name()));
         }
-        let group = self.next_group(spec, origin)?;
+        let group = Group { job, ..self.next_group(spec, origin)? };
         self.intake.allow(&self.settings, &group.spec.namespace, Burden::of_group(&group))?;
         let id = group.id;
         let placed = match self.place_at_once(&group) {
@@ -37,8 +46,10 @@ impl Scheduler {
         self.settle();
         // A group that timed out at once may have been forgotten at once too.
         let group = self.group(id).map_or(placed, Arc::clone);
-        self.learn_from(&group);
-        if group.state.is_waiting() {
+        if group.job.as_ref().is_none_or(|job| job.array.is_none() && job.host.is_none()) {
+            self.learn_from(&group);
+        }
+        if group.state.is_waiting() && (group.job.is_none() || group.placed_at.is_none()) {
             self.log(EventKind::Queued, Some(&group), &NodeSet::default());
         }
         Ok(group)
@@ -65,6 +76,7 @@ impl Scheduler {
             extending_from: None,
             updated_at: None,
             dropped_generation: 0,
+            job: None,
         })
     }
 
@@ -118,7 +130,11 @@ impl Scheduler {
     }
 
     pub(super) fn end_group(&mut self, id: GroupId, cause: RemovalCause) -> Arc<Group> {
-        let mut group = Group::clone(self.groups.group(id));
+        self.retire(Group::clone(self.groups.group(id)), cause)
+    }
+
+    /// `group` may differ from its record, but not in its seats.
+    pub(super) fn retire(&mut self, mut group: Group, cause: RemovalCause) -> Arc<Group> {
         let revocation = match cause {
             RemovalCause::NodeLoss => RevocationCause::HardwareLost,
             _ => RevocationCause::GroupRemoved,

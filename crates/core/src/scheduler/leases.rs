@@ -30,6 +30,12 @@ impl Scheduler {
             let same = self.lease(*id).is_some_and(|view| grants(&view.lease, &request));
             return if same { self.renew_lease(*id) } else { Err(Refusal::RequestIdReused(request.request_id)) };
         }
+        if let Some(job) = group.as_ref().filter(|group| group.job.is_some()) {
+            return Err(Refusal::UnsuitableGroup {
+                group: job.name(),
+                why: "is a job, and its own ranks fill its bundles",
+            });
+        }
         let slot = self.slot_of(&request.node)?;
         let (resources, gpus, bundle) = match group {
             Some(group) => self.room_in_group(&group, slot, &request)?,
@@ -47,6 +53,7 @@ impl Scheduler {
             gpus,
             bundle,
             revocation: None,
+            job: None,
         });
         self.intake.allow(&self.settings, &lease.namespace, Burden::of_lease(&lease))?;
         self.counters.lease = id.0;
@@ -167,7 +174,7 @@ impl Scheduler {
         // Renewing cannot keep revoked room beyond the grace period and one more term.
         let from = view.lease.revocation.map_or(self.now, |revocation| revocation.deadline.min(self.now));
         let expiry = (from + self.settings.lease_ttl).max(self.timers.get(Timer::LeaseExpiry(id)).unwrap_or_default());
-        self.timers.set(Timer::LeaseExpiry(id), Some(expiry));
+        self.timers.set(Timer::LeaseExpiry(id), view.lease.job.is_none().then_some(expiry));
         Ok(view)
     }
 
@@ -199,6 +206,10 @@ impl Scheduler {
         })
     }
 
+    pub(super) fn find_lease(&self, id: LeaseId) -> Option<(Slot, &Arc<Lease>)> {
+        self.leases.nodes.get(&id).map(|slot| (*slot, &self.ledger.account(*slot).leases[&id]))
+    }
+
     /// By id, which is the order of their start.
     pub fn leases(&self, after: Option<LeaseId>) -> impl Iterator<Item = &Arc<Lease>> {
         let later = self.leases.nodes.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
@@ -218,9 +229,12 @@ impl Scheduler {
         self.lease(id).ok_or(Refusal::NoSuchLease)
     }
 
-    /// Releasing a lease that has ended changes nothing.
+    /// Releasing a lease that has ended changes nothing. That of a job's rank is revoked instead.
     pub fn release_lease(&mut self, id: LeaseId) {
-        self.end_lease(id, LeaseChange::Released);
+        match self.find_lease(id) {
+            Some((slot, lease)) if lease.job.is_some() => self.revoke(slot, id, RevocationCause::Requested),
+            _ => self.end_lease(id, LeaseChange::Released),
+        }
         self.settle();
     }
 
@@ -230,7 +244,7 @@ impl Scheduler {
         if !lease.request_id.is_empty() {
             self.leases.requests.insert((lease.namespace.clone(), lease.request_id.clone()), lease.id);
         }
-        self.timers.set(Timer::LeaseExpiry(lease.id), Some(self.now + self.settings.lease_ttl));
+        self.timers.set(Timer::LeaseExpiry(lease.id), lease.job.is_none().then(|| self.now + self.settings.lease_ttl));
         if let Some(LeasedBundle { group, .. }) = lease.bundle
             && let Some(entry) = self.groups.get_mut(group)
         {
@@ -259,6 +273,7 @@ impl Scheduler {
         self.charge_lease(&lease, false);
         if let Some(bundle) = lease.bundle {
             self.evictions.outdate(bundle.group);
+            self.jobs.wake_guests(bundle.group);
         }
         if lease.revocation.is_some()
             || lease.bundle.is_some_and(|bundle| {
@@ -306,7 +321,7 @@ impl Scheduler {
     }
 
     /// The deadline of the node's drain, unless `group` ends before it anyway.
-    fn must_leave(&self, slot: Slot, group: Option<&Group>) -> Option<Time> {
+    pub(super) fn must_leave(&self, slot: Slot, group: Option<&Group>) -> Option<Time> {
         let deadline = self.world.fleet.node(slot).drain_deadline()?;
         group.and_then(Group::known_end).is_none_or(|end| end > deadline).then_some(deadline)
     }
@@ -323,8 +338,12 @@ impl Scheduler {
     }
 
     /// The lease keeps its room until it is released or expires.
-    fn revoke(&mut self, slot: Slot, id: LeaseId, cause: RevocationCause) {
+    pub(super) fn revoke(&mut self, slot: Slot, id: LeaseId, cause: RevocationCause) {
         let lease = &self.ledger.account(slot).leases[&id];
+        if let Some(job) = lease.job {
+            self.jobs.disturb(job);
+            self.effects.summons.extend(lease.revocation.is_none().then(|| (lease.node.clone(), id)));
+        }
         if lease.revocation.is_none() {
             let drained = self.must_leave(slot, None).filter(|_| cause == RevocationCause::Drained);
             let revocation = Some(Revocation { cause, deadline: drained.unwrap_or(self.now + self.settings.grace) });
@@ -334,6 +353,17 @@ impl Scheduler {
             self.ledger.touch(slot).put_lease(lease);
             self.stir(Stir::Room(slot));
         }
+    }
+
+    /// For a rank that is given up for lost: if its agent is ever heard again, it kills it before it starts another.
+    pub(super) fn end_grace(&mut self, id: LeaseId) {
+        let Some((slot, lease)) = self.find_lease(id) else { return };
+        let revocation = Some(Revocation { cause: RevocationCause::HardwareLost, deadline: self.now });
+        let lease = Arc::new(Lease { revocation, ..Lease::clone(lease) });
+        self.effects.summons.push((lease.node.clone(), id));
+        self.save(Record::Lease(lease.clone()));
+        self.ledger.touch(slot).put_lease(lease);
+        self.stir(Stir::Room(slot));
     }
 }
 

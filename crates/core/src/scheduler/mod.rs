@@ -12,6 +12,7 @@ mod drains;
 mod elastic;
 mod explaining;
 mod groups;
+mod jobs;
 mod learning;
 mod leases;
 mod loss;
@@ -37,6 +38,7 @@ use std::{
 };
 
 pub use backlog::{Backlog, QueueKey};
+pub use jobs::Submission;
 
 use crate::{
     Bundles, Change, Counters, Effects, Event, EventKind, Group, GroupId, LossCause, Name, NodeBatch, Overdue, Record,
@@ -46,7 +48,7 @@ use crate::{
     planning::{Claims, Meter, Planner, Rosters, Scene},
     policy::Policy,
     state::{
-        census::Census, evictions::Evictions, intake::Intake, ledger::Ledger, offers::Offers, queue::Queue,
+        census::Census, evictions::Evictions, intake::Intake, jobs::Jobs, ledger::Ledger, offers::Offers, queue::Queue,
         registry::Registry, searches::Searches, timers::Timers,
     },
 };
@@ -83,6 +85,7 @@ pub struct Scheduler {
     withheld: NodeSet,
     rosters: Rosters,
     census: Census,
+    jobs: Jobs,
     /// Rises with each change to a group or to room.
     revision: u64,
     /// Rises with each change to what the cluster could hold if it were empty.
@@ -141,6 +144,7 @@ impl Scheduler {
             withheld: NodeSet::default(),
             rosters: Rosters::default(),
             census: Census::default(),
+            jobs: Jobs::default(),
             revision: 0,
             capacity_epoch: 0,
             queue: Queue::default(),
@@ -209,6 +213,7 @@ impl Scheduler {
         self.meter.charge(5);
         self.lose_doomed()
             || self.fire_timer(true)
+            || self.tend_job()
             || self.advance_promise()
             || self.review_holds(true)
             || self.retry_next()

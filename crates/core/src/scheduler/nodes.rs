@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Scheduler, stirring::Stir};
 use crate::{
     Amount, Change, Devices, EventKind, Gpu, GpuHealth, Group, Host, Key, LeaseChange, LossCause, Name, Node, NodeId,
-    NodeReport, Record, Refusal, Resource, limits,
+    NodeReport, Record, Refusal, Resource, Runner, limits,
     placement::{NodeSet, Slot},
     state::timers::Timer,
 };
@@ -24,6 +24,7 @@ impl Scheduler {
             self.world.fleet.rank_nodes();
             self.readdress(&changed);
             self.shrink(&changed);
+            changed.iter().for_each(|slot| self.disown_ranks(slot));
         }
         self.settle();
         results
@@ -38,7 +39,12 @@ impl Scheduler {
         let busy: Devices = report.busy_gpus.iter().map(|position| numbers[*position as usize]).collect();
         // The known name, so that the node, its label and the indexes share one copy.
         let name = before.as_ref().map_or(report.name, |node| node.name().clone());
+        let known = before.as_ref().and_then(|node| node.runner.as_deref()).cloned().unwrap_or_default();
+        let runner = report.runner.map(|said| {
+            Arc::new(Runner { barred_for: known.barred_for, epoch: known.epoch, ..Arc::unwrap_or_clone(said) })
+        });
         let labels = report.labels.on_node(name.clone()).with_implied(&report.address, &report.resources);
+        let labels = labels.with_runner(runner.as_deref());
         let host = Host { name, address: report.address };
         let drain = before.as_ref().and_then(|node| node.drain.clone());
         let evicted_by_drain = before.as_ref().and_then(|node| node.drain_deadline()).is_some_and(|at| at <= self.now);
@@ -55,6 +61,7 @@ impl Scheduler {
             gpus,
             drain,
             loss: before.as_ref().and_then(|node| node.loss).filter(|_| evicted_by_drain),
+            runner,
         };
         node.resources.set(&Resource::Gpu, Amount::whole(node.working_gpus().len() as i64));
         self.counters.node = self.counters.node.max(node.id.0);
@@ -76,7 +83,7 @@ impl Scheduler {
         Ok(())
     }
 
-    fn change_node(&mut self, before: Option<&Node>, node: Node) -> Slot {
+    pub(super) fn change_node(&mut self, before: Option<&Node>, node: Node) -> Slot {
         let joins = before.is_none_or(|before| before.loss.is_some() && node.loss.is_none());
         let relabelled = before.is_some_and(|before| before.labels != node.labels);
         let slot = self.store_node(node);
@@ -203,6 +210,7 @@ impl Scheduler {
             }
         }
         let (id, deadline, loss) = (node.id, node.drain_deadline(), node.loss);
+        self.follow_runner(&node);
         let slot = self.world.put_node(node);
         self.ledger.touch(slot);
         let deadline = deadline.filter(|_| loss.is_none());

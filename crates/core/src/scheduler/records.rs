@@ -124,9 +124,11 @@ impl Scheduler {
         );
         self.relist(id);
         self.charge_group(before.as_deref(), &group);
+        self.follow_job(before.as_deref(), &group);
         if let (GroupState::Removed { at, cause }, Some(start), None) =
             (group.state, group.started_at, spec.max_runtime)
             && cause != RemovalCause::NodeLoss
+            && group.is_over()
         {
             self.policy.run_times.note(at.since(start));
         }

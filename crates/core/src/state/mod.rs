@@ -3,6 +3,7 @@
 pub mod census;
 pub mod evictions;
 pub mod intake;
+pub mod jobs;
 pub mod ledger;
 pub mod offers;
 pub mod queue;

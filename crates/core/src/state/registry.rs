@@ -124,13 +124,13 @@ impl Occupants {
 }
 
 fn weight(group: &Group) -> usize {
-    1 + group.spec.footprint() / BYTES_PER_KEPT_GROUP
+    1 + (group.spec.footprint() + group.job.as_ref().map_or(0, |job| job.footprint())) / BYTES_PER_KEPT_GROUP
 }
 
 impl Registry {
     /// Adds the group, or replaces its record. Returns the record before.
     pub fn put(&mut self, group: Arc<Group>, now: Time) -> Option<Arc<Group>> {
-        if let GroupState::Removed { at, .. } = group.state {
+        if let (GroupState::Removed { at, .. }, true) = (group.state, group.is_over()) {
             self.removed.push_back((at, group.id));
             self.removed_weight += weight(&group);
         }
@@ -184,6 +184,17 @@ impl Registry {
     pub fn trim(&mut self, settings: &Settings, now: Time) -> Option<GroupId> {
         let crowded = self.removed_weight > settings.keep_removed_count && self.removed.len() > 1;
         let (_, id) = self.removed.pop_front_if(|(at, _)| crowded || *at + settings.keep_removed_for <= now)?;
+        self.drop_entry(id);
+        Some(id)
+    }
+
+    /// Drops a group that has only just come to be over. False if it is gone already.
+    pub fn forget(&mut self, id: GroupId) -> bool {
+        let position = self.removed.iter().rposition(|(_, other)| *other == id);
+        position.and_then(|position| self.removed.remove(position)).map(|_| self.drop_entry(id)).is_some()
+    }
+
+    fn drop_entry(&mut self, id: GroupId) {
         let group = self.entries.remove(&id).expect("listed by `put`").group;
         self.removed_weight -= weight(&group);
         for (index, key) in [(&mut self.names, &group.spec.name), (&mut self.requests, &group.request_id)] {
@@ -195,7 +206,6 @@ impl Registry {
                 found.remove();
             }
         }
-        Some(id)
     }
 
     pub fn oldest_removal(&self) -> Option<Time> {

@@ -12,6 +12,10 @@ pub enum Timer {
     LeaseExpiry(LeaseId),
     MaxRuntime(GroupId),
     KeepAlive(GroupId),
+    /// A job's back-off is over, or its ranks are to be warned.
+    Job(GroupId),
+    /// A node that was barred from jobs gets another chance.
+    Pardon,
     /// Work on the node must begin to end.
     DrainNotice(NodeId, Slot),
     DrainDeadline(NodeId, Slot),

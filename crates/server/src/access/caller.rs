@@ -101,6 +101,25 @@ impl Caller {
         }))
     }
 
+    /// Whether the caller is `owner`, or an admin.
+    pub fn acts_for(&self, owner: &str) -> bool {
+        self.meets(Need::Admin).is_ok() || self.meets(Need::Use).is_ok() && self.name() == owner
+    }
+
+    /// The Unix user that the caller's jobs run as. Empty without credentials, where that is the agent's own.
+    pub fn run_as(&self) -> Result<Name, Failure> {
+        let Some(identity) = self.0.as_ref().filter(|identity| matches!(identity.proof, Proof::Token)) else {
+            return Ok(Name::new());
+        };
+        identity.credential.run_as.as_deref().map(Name::from).ok_or_else(|| {
+            let name = &identity.name;
+            Failure::Denied(format!(
+                "credential `{name}` may not submit jobs, as it has no Unix user to run them as. On the server, give it \
+                 one with `stook access set {name} --run-as USER`"
+            ))
+        })
+    }
+
     /// For calls that last.
     pub fn still_valid(&self) -> Result<(), Failure> {
         match &self.0 {

@@ -31,6 +31,9 @@ pub struct Credential {
     /// For an agent. A name that ends in `*` stands for all that begin so.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
+    /// The Unix user that its jobs run as. Without one it may submit none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_as: Option<String>,
     pub tokens: Vec<Grant>,
 }
 
@@ -98,7 +101,7 @@ impl Credentials {
 impl Credential {
     /// One that no token opens yet.
     pub fn new(name: impl Into<String>, role: Role) -> Self {
-        Self { name: name.into(), role, namespaces: Vec::new(), nodes: Vec::new(), tokens: Vec::new() }
+        Self { name: name.into(), role, namespaces: Vec::new(), nodes: Vec::new(), run_as: None, tokens: Vec::new() }
     }
 
     /// Returns a new token. Earlier ones work for `overlap` longer at most.
@@ -115,13 +118,15 @@ impl Credential {
     }
 
     fn validate(&self) -> anyhow::Result<()> {
-        for name in [&self.name].into_iter().chain(&self.namespaces).chain(&self.nodes) {
+        for name in [&self.name].into_iter().chain(&self.namespaces).chain(&self.nodes).chain(&self.run_as) {
             checked_name(name)?;
         }
         ensure!(self.role != Role::User || !self.namespaces.is_empty(), "a user needs at least one namespace");
         ensure!(self.role == Role::User || self.namespaces.is_empty(), "only a user has namespaces");
         ensure!(self.role != Role::Agent || !self.nodes.is_empty(), "an agent needs at least one node name");
         ensure!(self.role == Role::Agent || self.nodes.is_empty(), "only an agent has nodes");
+        let submits = matches!(self.role, Role::User | Role::Admin);
+        ensure!(submits || self.run_as.is_none(), "only a user or an admin runs jobs, and has `run_as`");
         let inner_star = |node: &&String| node.strip_suffix('*').unwrap_or(node).contains('*');
         if let Some(pattern) = self.nodes.iter().find(inner_star) {
             bail!("`{pattern}` may have `*` only at its end");

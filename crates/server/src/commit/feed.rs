@@ -70,7 +70,8 @@ pub trait Weighted: Clone {
 
 impl Weighted for Arc<Group> {
     fn weight(&self) -> usize {
-        let beyond_plain = self.spec.footprint().saturating_sub(1024);
+        let beyond_plain =
+            (self.spec.footprint() + self.job.as_ref().map_or(0, |job| job.footprint())).saturating_sub(1024);
         1 + beyond_plain / limits::BYTES_PER_WEIGHT
             + if self.state.is_removed() { 0 } else { self.spec.bundles.len() as usize }
     }

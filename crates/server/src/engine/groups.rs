@@ -12,9 +12,13 @@ use crate::{Failure, access::Caller};
 
 impl Engine {
     pub fn create_group(&mut self, caller: &Caller, spec: Arc<GroupSpec>, id: Name) -> Result<Arc<Group>, Failure> {
-        caller.check_namespace(&spec.namespace)?;
         let origin = Origin { owner: caller.name(), request_id: id.clone() };
-        let group = self.change_group(caller, |scheduler| scheduler.create_group(spec, origin))?;
+        let group = if spec.job.is_some() {
+            self.submit(caller, &spec, origin)?
+        } else {
+            caller.check_namespace(&spec.namespace)?;
+            self.change_group(caller, |scheduler| scheduler.create_group(spec, origin))?
+        };
         if sees(caller, &group) { Ok(group) } else { Err(Refusal::RequestIdReused(id).into()) }
     }
 
@@ -44,7 +48,7 @@ impl Engine {
         self.find_group(caller, &GroupRef::Id(id)).is_ok() && self.scheduler.renew_group(id)
     }
 
-    fn change_group(
+    pub(super) fn change_group(
         &mut self,
         caller: &Caller,
         command: impl FnOnce(&mut stook_core::Scheduler) -> Result<Arc<Group>, Refusal>,

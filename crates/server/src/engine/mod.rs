@@ -5,6 +5,7 @@
 mod agents;
 mod cluster;
 mod groups;
+mod jobs;
 mod leases;
 mod liveness;
 mod view;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use agents::News;
 use hashbrown::HashMap;
+pub use jobs::{Dispatch, Greeting, WorkStream};
 pub use liveness::{Pulses, SessionId, Timing};
 use stook_core::{
     Change, EventKind, GroupId, Invalid, Key, Name, Record, Scheduler, SearchJob, SearchResult, Settings, Time,
@@ -22,7 +24,7 @@ use stook_store::{Contents, Entry};
 use tokio::sync::oneshot;
 pub use view::{Demands, Figures, Owned, Sealed, Seen, Veil};
 
-use self::{agents::Agents, liveness::Liveness, warnings::Warnings};
+use self::{agents::Agents, jobs::Runners, liveness::Liveness, warnings::Warnings};
 use crate::{access::Caller, commit::Work};
 
 /// How often waits that were given up are cleared away.
@@ -48,6 +50,7 @@ pub struct Engine {
     work: Work,
     liveness: Liveness,
     agents: Agents,
+    runners: Runners,
     warnings: Warnings,
     waiters: HashMap<Topic, Vec<oneshot::Sender<()>>>,
     searches: Vec<SearchJob>,
@@ -74,6 +77,7 @@ impl Engine {
             scheduler: Scheduler::restore(settings, now, std::mem::take(&mut contents.records))?,
             work: Work::default(),
             agents: Agents::default(),
+            runners: Runners::default(),
             warnings: Warnings::default(),
             waiters: HashMap::new(),
             searches: Vec::new(),
@@ -84,6 +88,8 @@ impl Engine {
             next_tidy: now,
         };
         engine.scheduler.work_in_slices();
+        let ranks = engine.scheduler.leases(None).filter(|lease| lease.job.is_some());
+        ranks.for_each(|lease| engine.runners.expect(lease.node.clone()));
         engine.work.batch.revision = contents.revision;
         Ok(engine)
     }
@@ -104,6 +110,7 @@ impl Engine {
         if self.listened >= tick {
             let listened = std::mem::take(&mut self.listened);
             self.sweep_nodes(listened);
+            self.sweep_runners(listened);
             self.warn();
         }
         if now >= self.next_tidy {
@@ -161,6 +168,7 @@ impl Engine {
     pub fn work(&mut self) -> &mut Work {
         self.scheduler.save_books();
         self.collect();
+        self.dispatch();
         &mut self.work
     }
 
@@ -194,10 +202,13 @@ impl Engine {
             }
         }
         for change in &effects.changes {
-            if let Change::Put(record) = change {
-                self.liveness.note_record(record);
+            match change {
+                Change::Put(record) => self.liveness.note_record(record),
+                Change::Delete(Key::Lease(lease)) => self.runners.forget_usage(*lease),
+                Change::Delete(_) => {}
             }
         }
+        self.runners.summon(effects.summons);
         let batch = &mut self.work.batch;
         batch.revision += effects.changes.len() as u64;
         batch.changes.append(&mut effects.changes);

@@ -76,7 +76,7 @@ async fn listen(
 }
 
 /// Waits for the engine, but not for the store: a slow disk must not keep heartbeats from being read.
-async fn ask<T: Send + 'static>(
+pub(super) async fn ask<T: Send + 'static>(
     term: &Term,
     job: impl FnOnce(&mut Engine) -> T + Send + 'static,
 ) -> Result<T, Failure> {

@@ -20,6 +20,7 @@ use stook_api::{
         cluster_server::{self, ClusterServer},
         groups_server::{self, GroupsServer},
         leases_server::{self, LeasesServer},
+        runners_server::{self, RunnersServer},
     },
 };
 use tokio::sync::watch;
@@ -43,7 +44,9 @@ fn need(path: &str) -> Option<Need> {
             "CreateGroup" | "CreateGroups" | "UpdateGroup" | "RenewGroups" | "RemoveGroup" | "RemoveGroups" => {
                 Need::Use
             }
-            "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" => Need::Read,
+            "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" | "ReadLogs" => {
+                Need::Read
+            }
             _ => return None,
         },
         (cluster_server::SERVICE_NAME, method) => match method {
@@ -56,6 +59,7 @@ fn need(path: &str) -> Option<Need> {
         (leases_server::SERVICE_NAME, "AcquireLease" | "RenewLease" | "ReleaseLease" | "RevokeLease") => Need::Use,
         (leases_server::SERVICE_NAME, "ListLeases") => Need::Read,
         (agents_server::SERVICE_NAME, "Heartbeat") => Need::Report,
+        (runners_server::SERVICE_NAME, "Work") => Need::Report,
         (autoscaler_server::SERVICE_NAME, "GetDemand" | "ListRemovableNodes") => Need::ReadAll,
         (autoscaler_server::SERVICE_NAME, "AnnouncePendingNodes" | "RequestResources") => Need::Admin,
         ("grpc.health.v1.Health", "Check" | "Watch") => Need::Nothing,
@@ -89,6 +93,7 @@ impl Gate {
             .add_service(ClusterServer::new(api.clone()))
             .add_service(LeasesServer::new(api.clone()))
             .add_service(AgentsServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(RunnersServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(AutoscalerServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
         let (calls, budgets) = (api.supervisor.activity.calls.clone(), api.budgets.clone());
         let groups = GroupsServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -118,7 +123,7 @@ impl Gate {
     ) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
         let request = match request.uri().path().rsplit('/').next() {
             // The methods that take a stream of messages.
-            Some("Heartbeat" | "ServerReflectionInfo") => request.map(Body::new),
+            Some("Heartbeat" | "Work" | "ServerReflectionInfo") => request.map(Body::new),
             _ => request.map(|body| Body::new(Metered::new(body, call.clone()))),
         };
         let answer = match request.uri().path().starts_with("/stook.v1.Groups/") {
@@ -177,6 +182,7 @@ async fn report_health(reporter: HealthReporter, mut role: watch::Receiver<Role>
         cluster_server::SERVICE_NAME,
         leases_server::SERVICE_NAME,
         agents_server::SERVICE_NAME,
+        runners_server::SERVICE_NAME,
         autoscaler_server::SERVICE_NAME,
     ];
     loop {

@@ -36,6 +36,7 @@ impl Groups for Api {
         let (caller, request) = open(request);
         let home = caller.default_namespace();
         let (spec, id) = offload(weight(&request.spec), move || valid(creation(&request, &home))).await??;
+        spec.job.as_ref().map_or(Ok(()), |_| self.allow_jobs())?;
         self.answer(caller, show::group, |engine, caller| engine.create_group(caller, spec, id)).await
     }
 
@@ -51,7 +52,12 @@ impl Groups for Api {
             let problem = format!("{bundles} bundles pass the limit of {} in a batch", limits::BATCH_BUNDLES);
             valid(Err(Invalid::new(problem).under("requests")))?;
         }
-        self.batch(caller, items, |engine, caller, (spec, id)| engine.create_group(caller, spec, id).map(Ok)).await
+        let jobs_allowed = self.allow_jobs();
+        let create = move |engine: &mut Engine, caller: &Caller, (spec, id): (Arc<GroupSpec>, Name)| {
+            spec.job.as_ref().map_or(Ok(()), |_| jobs_allowed.clone())?;
+            engine.create_group(caller, spec, id).map(Ok)
+        };
+        self.batch(caller, items, create).await
     }
 
     async fn get_group(&self, request: Request<v1::GetGroupRequest>) -> Answer<v1::Group> {
@@ -68,7 +74,7 @@ impl Groups for Api {
 
     async fn wait_group(&self, request: Request<v1::WaitGroupRequest>) -> Answer<v1::Group> {
         let (caller, request) = open(request);
-        let (mut group, mut lane) = (reference(&request.group)?, Lane::Calls);
+        let (mut group, mut lane, ended) = (reference(&request.group)?, Lane::Calls, request.ended);
         let timeout = valid(parse::duration(&request.timeout).field("timeout"))?;
         let deadline = Instant::now() + timeout.unwrap_or(Duration::from_secs(stook_core::limits::SECONDS));
         let (term, _permit) = (self.term()?, self.admit_watcher()?);
@@ -76,7 +82,8 @@ impl Groups for Api {
             let (asker, time_is_up) = (caller.clone(), Instant::now() >= deadline);
             let look = move |engine: &mut Engine| {
                 let group = engine.find_group(&asker, &group)?;
-                Ok(match group.is_short() && !time_is_up {
+                let waits = if ended { !group.is_over() } else { group.is_short() || group.job_waits() };
+                Ok(match waits && !time_is_up {
                     true => Err((group.id, engine.wake_on(Topic::Change(Key::Group(group.id))))),
                     false => Ok(engine.see(&asker, group, Duration::ZERO)),
                 })
@@ -109,9 +116,19 @@ impl Groups for Api {
             move |group| scope.holds(group, |_| true),
             move |groups, revision| {
                 let groups = groups.into_iter().filter_map(|group| group.open(&caller));
-                v1::WatchGroupsResponse { groups: groups.map(|group| show::group(&group, None)).collect(), revision }
+                v1::WatchGroupsResponse {
+                    groups: groups.map(|group| show::listed_group(&group, None)).collect(),
+                    revision,
+                }
             },
         )
+    }
+
+    type ReadLogsStream = Stream<v1::ReadLogsResponse>;
+
+    async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Answer<Self::ReadLogsStream> {
+        let (caller, request) = open(request);
+        self.logs(caller, request).await
     }
 
     async fn update_group(&self, request: Request<v1::UpdateGroupRequest>) -> Answer<v1::Group> {
@@ -283,6 +300,7 @@ struct Listing {
     states: Vec<v1::GroupState>,
     selector: Selector,
     owner: Option<Name>,
+    array: Option<GroupId>,
     after: Option<GroupId>,
     page: Page<Seen>,
     revision: Option<u64>,
@@ -297,11 +315,13 @@ impl Listing {
         use v1::GroupState::{Created, Pending, Rescheduling};
         let states = valid(parse::each("states", &request.states, |state| parse::enumeration(*state)))?;
         let token = Some(request.page_token.as_str()).filter(|token| !token.is_empty());
+        let array = Some(request.array_id.as_str()).filter(|id| !id.is_empty());
         let home = caller.default_namespace();
         let namespace =
             if request.in_default_namespace && request.namespace.is_empty() { &*home } else { &request.namespace };
         Ok(Self {
             selector: valid(Selector::parse(&request.selector).field("selector"))?,
+            array: valid(array.map(parse::group_id).transpose().field("array_id"))?,
             owner: request.mine.then(|| caller.name()),
             scope: Scope::new(caller, namespace)?,
             states: if states.is_empty() {
@@ -319,6 +339,7 @@ impl Listing {
     fn lists(&self, group: &Group) -> bool {
         self.states.contains(&show::group_state(group.state))
             && self.owner.as_ref().is_none_or(|owner| !owner.is_empty() && *owner == group.owner)
+            && group.member().map(|member| member.array) == self.array
             && self.selector.matches(&group.spec.labels)
     }
 
@@ -349,7 +370,7 @@ impl Listing {
 
     fn show(self) -> v1::ListGroupsResponse {
         v1::ListGroupsResponse {
-            groups: self.page.items.iter().map(|seen| shown(seen, show::group)).collect(),
+            groups: self.page.items.iter().map(|seen| shown(seen, show::listed_group)).collect(),
             next_page_token: self.after.filter(|_| self.more).map(|id| id.to_string()).unwrap_or_default(),
             revision: self.revision.unwrap_or_default(),
         }

@@ -8,6 +8,9 @@ mod events;
 mod gate;
 mod groups;
 mod leases;
+mod logs;
+mod relay;
+mod runners;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -42,6 +45,8 @@ pub struct Api {
     slow_calls: Arc<Semaphore>,
     /// Any reader may ask for a sum over a year of usage, so those wait for each other.
     reports: Arc<Semaphore>,
+    relay: Arc<relay::Relay>,
+    insecure: bool,
 }
 
 impl Api {
@@ -52,6 +57,8 @@ impl Api {
             budgets: Budgets::new(config).into(),
             slow_calls: Arc::new(Semaphore::new(4)),
             reports: Arc::new(Semaphore::new(2)),
+            relay: Arc::default(),
+            insecure: config.security.insecure,
         }
     }
 
@@ -75,6 +82,12 @@ impl Api {
             Some(stored) => offload(HEAVY, move || stored.read(step)).await?,
             None => self.term()?.steps(Lane::Calls, step).await?,
         })
+    }
+
+    /// Whoever can call, or listen in on, an insecure server could run anything on every node.
+    fn allow_jobs(&self) -> Result<(), Failure> {
+        let why = "this server runs no jobs, as it was started with --insecure; see `stook access init`";
+        if self.insecure { Err(Failure::Denied(why.into())) } else { Ok(()) }
     }
 
     fn admit_watcher(&self) -> Result<[Taken; 2], Failure> {

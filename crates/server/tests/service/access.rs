@@ -61,7 +61,8 @@ async fn every_method_admits_exactly_its_roles() {
         "DrainNode" | "UndrainNode" | "DrainNodes" | "UndrainNodes" => "admin",
         "ForgetNode" | "SetNamespace" | "UpdateNamespace" | "DeleteNamespace" | "Backup" => "admin",
         "AnnouncePendingNodes" | "RequestResources" => "admin",
-        "Heartbeat" => "admin agent",
+        "Heartbeat" | "Work" => "admin agent",
+        "ReadLogs" => "admin viewer user",
         _ => panic!("nobody has decided who may call {method}"),
     };
     let site = Site::secured().await;

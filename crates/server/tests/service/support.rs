@@ -158,7 +158,7 @@ impl Client {
     }
 
     pub async fn wait(&self, name: &str, timeout: Duration) -> Result<v1::Group, Status> {
-        let request = v1::WaitGroupRequest { group: named(name), timeout: Some(timeout.into()) };
+        let request = v1::WaitGroupRequest { group: named(name), timeout: Some(timeout.into()), ended: false };
         self.groups().wait_group(request).await.map(tonic::Response::into_inner)
     }
 

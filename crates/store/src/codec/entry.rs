@@ -42,6 +42,7 @@ pub fn encode(Entry { sequence, actor, event: Event { time, group, nodes, kind }
             Kind::MaxRuntimeChanged(MaxRuntimeChanged { micros: limit.map(|limit| limit.as_micros() as u64) })
         }
         EventKind::LabelsChanged => Kind::LabelsChanged(Empty {}),
+        EventKind::Setback(ref setback) => Kind::Setback(super::job::encode_setback(setback)),
         EventKind::NodeJoined => Kind::NodeJoined(Empty {}),
         EventKind::NodeChanged => Kind::NodeChanged(Empty {}),
         EventKind::NodeLost(cause) => Kind::NodeLost(cause.code()),
@@ -95,6 +96,7 @@ impl Decoder {
                 EventKind::MaxRuntimeChanged(micros.map(Duration::from_micros))
             }
             Kind::LabelsChanged(_) => EventKind::LabelsChanged,
+            Kind::Setback(setback) => EventKind::Setback(self.setback(setback)?.into()),
             Kind::NodeJoined(_) => EventKind::NodeJoined,
             Kind::NodeChanged(_) => EventKind::NodeChanged,
             Kind::NodeLost(cause) => EventKind::NodeLost(Coded::from_code(cause)?),

@@ -30,6 +30,7 @@ pub fn encode(group: &Group) -> pb::Group {
         extending_from,
         updated_at,
         dropped_generation,
+        job,
     } = group;
     let (state, state_since, removal_cause) = match *state {
         GroupState::Pending => (State::Pending, 0, 0),
@@ -60,6 +61,7 @@ pub fn encode(group: &Group) -> pb::Group {
         extending_from: *extending_from,
         updated_at: updated_at.map(|time| time.0),
         dropped_generation: *dropped_generation,
+        job: job.as_deref().map(super::job::encode),
     }
 }
 
@@ -77,6 +79,7 @@ fn encode_spec(spec: &GroupSpec) -> pb::Spec {
         timeout,
         max_runtime,
         keep_alive,
+        job,
     } = spec;
     let duration = |span: Duration| pb::Duration { seconds: span.as_secs(), nanos: span.subsec_nanos() };
     pb::Spec {
@@ -95,6 +98,7 @@ fn encode_spec(spec: &GroupSpec) -> pb::Spec {
         timeout: timeout.map(duration),
         max_runtime: max_runtime.map(duration),
         keep_alive: keep_alive.map(duration),
+        job: job.as_deref().map(super::job::encode_spec),
     }
 }
 
@@ -144,6 +148,7 @@ impl Decoder {
             extending_from: stored.extending_from,
             updated_at: stored.updated_at.map(Time),
             dropped_generation: stored.dropped_generation,
+            job: stored.job.map(|job| self.job(job).map(Arc::new)).transpose()?,
         })
     }
 
@@ -168,6 +173,7 @@ impl Decoder {
             timeout: stored.timeout.map(duration),
             max_runtime: stored.max_runtime.map(duration),
             keep_alive: stored.keep_alive.map(duration),
+            job: stored.job.map(|job| self.job_spec(job).map(Arc::new)).transpose()?,
         })
     }
 

@@ -3,6 +3,7 @@
 mod charges;
 mod entry;
 mod group;
+mod job;
 mod parts;
 mod records;
 

@@ -4,9 +4,9 @@ use std::{fmt::Display, sync::Arc};
 
 use hashbrown::{HashMap, HashSet};
 use stook_core::{
-    Amount, Bundles, Decision, Devices, GpuHealth, GroupId, GroupName, Host, LeaseChange, LossCause, LossPolicy,
-    Method, Name, RecentShapes, RemovalCause, Resource, Resources, RevocationCause, Run, Selector, Shape, Strategy,
-    Tally,
+    Amount, Bundles, Decision, Devices, EndKind, GpuHealth, GroupId, GroupName, Host, LeaseChange, LossCause,
+    LossPolicy, Method, Name, Outcome, RecentShapes, RemovalCause, Resource, Resources, RevocationCause, Run, Selector,
+    Shape, Strategy, Tally,
 };
 
 use super::{Unreadable, pb};
@@ -33,14 +33,17 @@ macro_rules! coded {
 }
 
 coded! {
+    EndKind as pb::rank::end::Kind: Exited, Signaled, OutOfMemory, NotStarted, NodeFault, Lost;
     GpuHealth as pb::gpu::Health: Healthy, Suspect, Unhealthy, Missing;
     LeaseChange as pb::entry::lease_changed::Change: Granted, Revoked, Released, Expired;
     LossCause as pb::LossCause: Silence, DrainDeadline, Forgotten, GpuFailed, Shrunk, Restart;
     LossPolicy as pb::spec::LossPolicy: Repair, Restart, Remove;
     Method as pb::decision::Method: Greedy, Search;
-    RemovalCause as pb::RemovalCause: Requested, Timeout, MaxRuntime, KeepAlive, NodeLoss;
-    RevocationCause as pb::lease::RevocationCause: GroupRemoved, Preempted, HardwareLost, Requested, Drained, GivenBack,
-        BundleRemoved;
+    Outcome as pb::Outcome: Succeeded, Failed, Evicted, Lost, TimedOut, Cancelled;
+    RemovalCause as pb::RemovalCause: Requested, Timeout, MaxRuntime, KeepAlive, NodeLoss, Succeeded, Failed, AfterFailed,
+        HostRemoved;
+    RevocationCause as pb::lease::RevocationCause: AttemptOver, GroupRemoved, Preempted, HardwareLost, Requested, Drained,
+        GivenBack, BundleRemoved;
     Strategy as pb::spec::Strategy: Pack, Spread, StrictPack, StrictSpread;
 }
 

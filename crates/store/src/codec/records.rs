@@ -18,7 +18,7 @@ pub fn counters(Counters { group, node, lease }: Counters) -> pb::Counters {
 }
 
 pub fn node(node: &Node) -> pb::Node {
-    let Node { id: _, host, node_type, resources, labels, gpus, drain, loss } = node;
+    let Node { id: _, host, node_type, resources, labels, gpus, drain, loss, runner } = node;
     pb::Node {
         name: text(&host.name),
         address: text(&host.address),
@@ -31,6 +31,7 @@ pub fn node(node: &Node) -> pb::Node {
         drain_reason: drain.as_ref().map(|drain| text(&drain.reason)).unwrap_or_default(),
         lost_at: loss.map(|loss| loss.at.0),
         loss_cause: loss.map_or(0, |loss| loss.cause.code()),
+        runner: runner.as_deref().map(super::job::encode_runner),
     }
 }
 
@@ -39,7 +40,8 @@ fn gpu(Gpu { uuid, health, problem, ordinal }: &Gpu) -> pb::Gpu {
 }
 
 pub fn lease(lease: &Lease) -> pb::Lease {
-    let Lease { id: _, request_id, namespace, owner, started_at, node, resources, gpus, bundle, revocation } = lease;
+    let Lease { id: _, request_id, namespace, owner, started_at, node, resources, gpus, bundle, revocation, job } =
+        lease;
     let (gpus, high_gpus) = parts::halves(*gpus);
     pb::Lease {
         request_id: text(request_id),
@@ -55,6 +57,7 @@ pub fn lease(lease: &Lease) -> pb::Lease {
         generation: bundle.map_or(0, |bundle| bundle.generation),
         revocation_deadline: revocation.map(|revocation| revocation.deadline.0),
         revocation_cause: revocation.map_or(0, |revocation| revocation.cause.code()),
+        job: job.map(|job| job.0),
     }
 }
 
@@ -85,10 +88,12 @@ impl Decoder {
         let host = self.host(&stored.name, &stored.address);
         let resources = self.resources(stored.resources);
         let labels = Labels::parse(parts::pairs(&stored.labels))?.on_node(host.name.clone());
+        let runner = stored.runner.map(|runner| self.runner(runner));
         Ok(Node {
             id: NodeId(id),
             node_type: self.name(&stored.node_type),
-            labels: labels.with_implied(&host.address, &resources),
+            labels: labels.with_implied(&host.address, &resources).with_runner(runner.as_ref()),
+            runner: runner.map(Into::into),
             resources,
             host,
             gpus: stored.gpus.into_iter().map(gpu).collect::<Result<_, Unreadable>>()?,
@@ -112,6 +117,7 @@ impl Decoder {
             gpus: parts::devices(stored.gpus, stored.high_gpus),
             bundle: stored.group.map(|group| LeasedBundle { group: GroupId(group), index, generation }),
             revocation: stored.revocation_deadline.map(|deadline| Revocation { cause, deadline: Time(deadline) }),
+            job: stored.job.map(GroupId),
         })
     }
 

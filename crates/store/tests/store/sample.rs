@@ -46,6 +46,7 @@ pub fn group(id: u64, size: u32) -> Group {
         extending_from: None,
         updated_at: None,
         dropped_generation: 0,
+        job: None,
     }
 }
 
@@ -178,6 +179,7 @@ fn groups() -> impl Iterator<Item = Group> {
             timeout: Some(Duration::ZERO),
             max_runtime: Some(Duration::new(14_400, 5)),
             keep_alive: Some(Duration::from_secs(60)),
+            job: None,
         }),
         owner: Name::new(),
         request_id: "request".into(),
@@ -194,6 +196,7 @@ fn groups() -> impl Iterator<Item = Group> {
         extending_from: None,
         updated_at: None,
         dropped_generation: 0,
+        job: None,
     });
     use RemovalCause::*;
     let causes = [Requested, Timeout, MaxRuntime, KeepAlive, NodeLoss].into_iter().zip(2..);
@@ -219,6 +222,7 @@ fn nodes() -> impl Iterator<Item = Node> {
         gpus: gpus.map(|(uuid, health)| Gpu { uuid: uuid.into(), health, ..Gpu::default() }).into(),
         drain,
         loss,
+        runner: None,
     })
 }
 
@@ -237,6 +241,7 @@ fn leases() -> impl Iterator<Item = Lease> {
         gpus: [1, 100].into_iter().collect(),
         bundle: revocation.map(|_| LeasedBundle { group: GroupId(10), index: 3, generation: 2 }),
         revocation,
+        job: None,
     })
 }
 

@@ -31,6 +31,7 @@ pub fn node_report(wire: &v1::NodeReport) -> Result<NodeReport, Invalid> {
         gpus: each("gpus", &wire.gpus, gpu)?,
         used: Resources::parse(&wire.used).field("used")?,
         busy_gpus: wire.busy_gpus.clone(),
+        runner: wire.runner.as_ref().map(super::runner).transpose().field("runner")?,
     };
     report.validate()?;
     Ok(report)

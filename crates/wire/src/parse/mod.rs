@@ -2,11 +2,13 @@
 
 mod cluster;
 mod group;
+mod job;
 
 use std::{fmt, time::Duration};
 
 pub use cluster::*;
 pub use group::*;
+pub use job::*;
 use stook_core::{DEFAULT_NAMESPACE, Invalid, Name, Time, checked_text, limits};
 
 pub use crate::spec::parse as group_spec;

@@ -40,6 +40,7 @@ pub fn node(view: &NodeView) -> v1::Node {
         bundles: Vec::new(),
         leases: Vec::new(),
         held_for: Vec::new(),
+        runner: node.runner.as_deref().map(super::runner),
     }
 }
 

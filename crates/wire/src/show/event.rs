@@ -42,6 +42,7 @@ fn facts(kind: &EventKind) -> (Kind, v1::Event) {
         EventKind::CountChanged { .. } => (Kind::CountChanged, none()),
         EventKind::MaxRuntimeChanged(_) => (Kind::MaxRuntimeChanged, none()),
         EventKind::LabelsChanged => (Kind::LabelsChanged, none()),
+        EventKind::Setback(setback) => (Kind::Setback, v1::Event { attempt: Some(super::setback(setback)), ..none() }),
         EventKind::NodeJoined => (Kind::NodeJoined, none()),
         EventKind::NodeChanged => (Kind::NodeChanged, none()),
         EventKind::NodeLost(cause) => (Kind::NodeLost, lost(*cause)),

@@ -10,6 +10,13 @@ use super::{amounts, devices, group_spec, names, reason, text, time, verdict};
 
 /// `explanation` is given if it was asked for.
 pub fn group(group: &Group, explanation: Option<&Explanation>) -> v1::Group {
+    let mut shown = listed_group(group, explanation);
+    shown.job = super::job(group, true);
+    shown
+}
+
+/// Like [`group`], with a job's last attempt alone, and no ranks.
+pub fn listed_group(group: &Group, explanation: Option<&Explanation>) -> v1::Group {
     let mut shown = group_summary(group, explanation);
     if !group.state.is_removed() {
         shown.bundles = placements(&group.seats, group.spec.bundles.len());
@@ -27,7 +34,7 @@ pub fn explained_group(snapshot: &Group, explanation: Option<&Explanation>) -> v
     shown
 }
 
-/// Like [`group`], without the entry for each bundle.
+/// Like [`listed_group`], without the entry for each bundle.
 pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Group {
     let mut shown = v1::Group {
         id: group.id.to_string(),
@@ -45,12 +52,13 @@ pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Gr
             for_group: Some(group_name(&notice.for_group)),
             bundles_kept: notice.keep,
         }),
+        job: super::job(group, false),
         ..Default::default()
     };
     if let GroupState::Removed { at, cause } = group.state {
         shown.removed_at = Some(time(at));
         shown.removal_cause = removal_cause(cause).into();
-        shown.explanation = format!("Removed: {cause}.");
+        shown.explanation = super::job_ending(group).unwrap_or_else(|| format!("Removed: {cause}."));
     } else if let Some(explanation) = explanation {
         if explanation.verdict != Verdict::Fits {
             shown.verdict = verdict(explanation.verdict).into();
@@ -78,6 +86,10 @@ pub(super) fn removal_cause(cause: RemovalCause) -> v1::RemovalCause {
         RemovalCause::MaxRuntime => v1::RemovalCause::MaxRuntime,
         RemovalCause::KeepAlive => v1::RemovalCause::KeepAlive,
         RemovalCause::NodeLoss => v1::RemovalCause::NodeLoss,
+        RemovalCause::Succeeded => v1::RemovalCause::Succeeded,
+        RemovalCause::Failed => v1::RemovalCause::Failed,
+        RemovalCause::AfterFailed => v1::RemovalCause::AfterFailed,
+        RemovalCause::HostRemoved => v1::RemovalCause::HostRemoved,
     }
 }
 

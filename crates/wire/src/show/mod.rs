@@ -3,6 +3,7 @@
 mod cluster;
 mod event;
 mod group;
+mod job;
 mod reason;
 mod shares;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 pub use cluster::*;
 pub use event::*;
 pub use group::*;
+pub use job::*;
 pub use reason::*;
 pub use shares::*;
 use stook_core::{Devices, Name, Resource, Time, Total};

@@ -1,7 +1,7 @@
 //! Verdicts, and the structured form of each reason.
 
 use stook_api::v1::{self, ReasonKind as Kind};
-use stook_core::{Extent, GroupName, LeaseName, Reason, Resource, Total, Verdict};
+use stook_core::{Extent, GroupName, JobReason, LeaseName, Reason, Resource, Total, Verdict};
 
 use super::{group_name, names, text, time};
 
@@ -90,6 +90,14 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
             (Kind::Draining, v1::Reason { subject: text(reason), nodes, time, ..none() })
         }
         Reason::OnSilentNodes { nodes } => (Kind::OnSilentNodes, v1::Reason { nodes: names(&nodes.first), ..none() }),
+        Reason::Job(JobReason::Awaits(jobs)) => (Kind::Awaits, of_groups(&jobs.first)),
+        Reason::Job(JobReason::BacksOff { at, .. }) => (Kind::BacksOff, v1::Reason { time: Some(time(*at)), ..none() }),
+        Reason::Job(JobReason::HostNotPlaced(host) | JobReason::HostFull(host)) => {
+            (Kind::HostNotReady, of_groups([host]))
+        }
+        Reason::Job(JobReason::Declined { nodes, .. }) => {
+            (Kind::Declined, v1::Reason { nodes: names(&nodes.first), ..none() })
+        }
         Reason::Autoscaler => (Kind::Autoscaler, none()),
         Reason::TryFewerBundles { fit, asked, .. } => (Kind::TryFewerBundles, figures("", asked, fit)),
         Reason::TrySmallerBundles { resource, fit, asked, .. } => {

@@ -34,14 +34,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, client: &Client, format: Format) -> Outcome {
-    let (spec, _) = args.group.into_spec(args.file.as_deref())?;
+    let spec = args.group.into_spec(args.file.as_deref())?;
     let mut group = client.create_group_with_id(spec, args.request_id.unwrap_or_else(stook_client::unique_id)).await?;
     if args.wait.is_some() {
         group = wait::until_placed(client, group, args.wait).await?;
     }
     let succeeded = match group.state() {
         GroupState::Created => true,
-        GroupState::Removed => false,
+        GroupState::Removed => group.job.is_some() && group.placed_at.is_some(),
         _ => args.wait.is_none(),
     };
     let status = wait::finish(&group, format, exit::placed_or_not(succeeded))?;
@@ -52,7 +52,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Outcome {
 }
 
 /// A removed group keeps no explanation, so this asks for a plan. It is an extra, whose failure changes nothing.
-async fn why_timed_out(client: &Client, group: &Group) -> Option<String> {
+pub async fn why_timed_out(client: &Client, group: &Group) -> Option<String> {
     let spec = group.spec.clone().filter(|_| group.removal_cause() == RemovalCause::Timeout)?;
     let plan = client.plan_group(spec).await.ok().filter(|plan| plan.verdict() != Verdict::Fits)?;
     Some(render::group::explanation(&plan.explanation, &plan.reasons))

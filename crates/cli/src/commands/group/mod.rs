@@ -1,6 +1,6 @@
 //! `stook group`.
 
-mod create;
+pub(super) mod create;
 mod remove;
 mod select;
 mod update;
@@ -17,7 +17,7 @@ use stook_client::{Client, by_name};
 use super::Global;
 use crate::{
     exit::{self, DONE, Outcome},
-    flags,
+    flags, following,
     render::group as render,
 };
 
@@ -46,15 +46,21 @@ pub enum Command {
         /// Removed groups too, while the server keeps them
         #[arg(long, short, conflicts_with = "state")]
         all: bool,
+        /// The members of this array instead: those that wait or run, and with --all the first 100 that failed
+        #[arg(long, value_name = "NAME")]
+        array: Option<String>,
         #[command(flatten)]
         selection: select::Selection,
     },
     /// Say why a group waits, was removed, or was placed as it is
     Explain(Named),
-    /// Wait until a group is placed
+    /// Wait until a group is placed, or a job has ended
     Wait {
         #[command(flatten)]
         group: Named,
+        /// Wait until it has ended instead, and exit with a job's status
+        #[arg(long)]
+        ended: bool,
         /// Give up after this long, with exit status 3 [default: never]
         #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
         timeout: Option<Duration>,
@@ -80,7 +86,7 @@ pub struct Named {
 }
 
 impl Named {
-    fn reference(&self) -> v1::GroupRef {
+    pub fn reference(&self) -> v1::GroupRef {
         by_name(self.namespace.as_deref().unwrap_or_default(), &self.name)
     }
 
@@ -111,17 +117,25 @@ pub fn run(command: Command, global: &Global) -> Outcome {
         match command {
             Command::Create(args) => return create::run(args, &client, format).await,
             Command::Watch(args) => return watch::run(args, &client, format).await,
-            Command::Wait { group, timeout } => {
+            Command::Wait { group, timeout, ended: true } => {
+                let group = following::until_ended(&client, group.get(&client).await?, timeout).await?;
+                return wait::finish(&group, format, following::exit_status(&group));
+            }
+            Command::Wait { group, timeout, ended: false } => {
                 let group = wait::until_placed(&client, group.get(&client).await?, timeout).await?;
                 return wait::finish(&group, format, exit::placed_or_not(wait::is_placed(&group)));
             }
             Command::Get(group) => format.show(&group.get(&client).await?, render::details)?,
             Command::Explain(group) => format.show(&client.explain_group(group.reference()).await?, render::details)?,
-            Command::List { namespace, state, all, selection } => {
+            Command::List { namespace, state, all, array, selection } => {
                 let states: Vec<_> = if all { STATES.map(|(_, state)| state).into() } else { state };
                 let (namespace, states) = (namespace.unwrap_or_default(), states.into_iter().map(Into::into).collect());
-                let groups =
-                    selection.among(&client, v1::ListGroupsRequest { namespace, states, ..Default::default() }).await?;
+                let array_id = match array {
+                    Some(name) => client.get_group(by_name(&namespace, name)).await?.id,
+                    None => String::new(),
+                };
+                let request = v1::ListGroupsRequest { namespace, states, array_id, ..Default::default() };
+                let groups = selection.among(&client, request).await?;
                 format.show(&Groups { groups }, |list| render::list(&list.groups))?;
             }
             Command::Update(args) => return update::run(args, &client, format).await,

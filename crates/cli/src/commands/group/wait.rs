@@ -20,7 +20,9 @@ use crate::{
 const REFRESH: Duration = Duration::from_secs(2);
 
 pub fn is_placed(group: &Group) -> bool {
-    group.state() == GroupState::Created && !waits(group)
+    // A short job may have ended by now.
+    let has_begun = group.job.is_some() && group.placed_at.is_some();
+    (group.state() == GroupState::Created || has_begun) && !waits(group)
 }
 
 /// The group once it is placed or removed, or as it stands when the time is up.

@@ -166,6 +166,11 @@ impl Liveness {
         self.owners.get(node).copied()
     }
 
+    /// That of the agent which speaks for the node. Empty if none has since the server started.
+    pub fn incarnation(&self, node: &str) -> Option<&Name> {
+        Some(&self.sessions[&self.owner(node)?].incarnation)
+    }
+
     pub fn is_heard(&self, node: &str) -> bool {
         self.owner(node).is_some_and(|owner| self.standing(owner) == Standing::Heard)
     }

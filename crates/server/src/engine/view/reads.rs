@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use stook_core::{
     Backlog, Bundles, DemandView, Explanation, Forecast, Group, GroupId, GroupName, GroupRef, GroupSpec, HeldBundle,
-    Lease, LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Statement, Status,
-    Time, Verdict,
+    Invalid, Lease, LeaseId, LeaseView, Name, NamespaceView, NodeBatch, NodeView, Plan, Refusal, SharesView, Statement,
+    Status, Time, Verdict,
 };
 
 use super::{Sealed, rules::public, sees, shown, veiled};
@@ -48,6 +48,23 @@ impl Engine {
         found.ok_or_else(|| Refusal::NoSuchGroup(reference.to_string()).into())
     }
 
+    /// A job whose output the caller may read.
+    pub fn find_logs(&self, caller: &Caller, reference: &GroupRef) -> Result<Arc<Group>, Failure> {
+        let group = self.find_group(caller, reference)?;
+        if group.job.is_none() {
+            return Err(
+                Refusal::UnsuitableGroup { group: group.name(), why: "has no command, and so no output" }.into()
+            );
+        }
+        if !caller.acts_for(&group.owner) {
+            let (owner, job) = (&group.owner, group.name());
+            return Err(Failure::Denied(format!(
+                "only its owner `{owner}` or an admin may read the output of `{job}`"
+            )));
+        }
+        Ok(group)
+    }
+
     /// By id.
     pub fn groups(&self, after: Option<GroupId>) -> impl Iterator<Item = Sealed<Arc<Group>>> {
         self.scheduler.groups(after).cloned().map(Sealed)
@@ -61,14 +78,23 @@ impl Engine {
     /// Adds the explanation, if it has one, of a group that the caller was given. It may be up to `max_age` old.
     pub fn see(&mut self, caller: &Caller, group: Arc<Group>, max_age: Duration) -> Seen {
         let explanation = (!group.state.is_removed()).then(|| self.scheduler.explain(group.id, max_age)).flatten();
-        Seen { group, explanation: explanation.map(|explanation| veiled(caller, explanation)) }
+        Seen {
+            group: self.runners.measured(group),
+            explanation: explanation.map(|explanation| veiled(caller, explanation)),
+        }
     }
 
     /// With a `Wake` if searches are running that could give a better answer.
     pub fn plan(&mut self, caller: &Caller, spec: &GroupSpec) -> Result<(Plan, Option<Wake>), Failure> {
         caller.check_namespace(&spec.namespace)?;
         self.gather_searches();
-        let plan = veiled(caller, self.scheduler.plan(spec))?;
+        if spec.bundles.is_empty() || spec.job.as_ref().is_some_and(|job| job.in_group.is_some()) {
+            return Err(Invalid::new("such a job reserves nothing, so there is nothing to plan")
+                .under("spec.in_group")
+                .into());
+        }
+        let job = spec.job.is_some().then(|| spec.on_runners(&caller.name(), &caller.run_as().unwrap_or_default()));
+        let plan = veiled(caller, self.scheduler.plan(job.as_ref().unwrap_or(spec)))?;
         let open = self.gather_searches() || plan.explanation.verdict == Verdict::Undecided;
         let searching = open && self.searches_ended < self.searches_begun;
         Ok((plan, searching.then(|| self.wake_on(Topic::Searches(self.searches_begun)))))

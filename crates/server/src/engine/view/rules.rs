@@ -8,9 +8,9 @@
 use std::sync::Arc;
 
 use stook_core::{
-    Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, Lease, LeaseName, LeaseView, Name,
-    NamespaceView, Node, NodeView, Notice, Plan, Reason, Refusal, RevocationCause, ShareView, SharesView, Statement,
-    Status, UnusedGroup,
+    Attempt, Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, JobRank, JobReason, JobSpec,
+    Lease, LeaseName, LeaseView, Name, NamespaceView, Node, NodeView, Notice, Plan, RankEnd, Reason, Refusal,
+    RevocationCause, ShareView, SharesView, Statement, Status, UnusedGroup,
 };
 use stook_store::Entry;
 
@@ -70,7 +70,7 @@ impl Veil for Arc<Group> {
         let Group {
             id: _,
             spec,
-            owner: _,
+            owner,
             request_id: _,
             priority: _,
             state: _,
@@ -85,6 +85,7 @@ impl Veil for Arc<Group> {
             extending_from: _,
             updated_at: _,
             dropped_generation: _,
+            job,
         } = &**self;
         let GroupSpec {
             name: _,
@@ -99,12 +100,67 @@ impl Veil for Arc<Group> {
             timeout: _,
             max_runtime: _,
             keep_alive: _,
+            job: _,
         } = &**spec;
+        let has_secrets = job.is_some() && !caller.acts_for(owner);
         // The record is shared, so it is copied only if there is something to take out.
         if notice.as_ref().is_some_and(|notice| !sees(caller, &notice.for_group.namespace))
             && let Some(Notice { deadline: _, for_group, keep: _ }) = Arc::make_mut(self).notice.as_deref_mut()
         {
             for_group.veil(caller);
+        }
+        if has_secrets {
+            hide_secrets(Arc::make_mut(self));
+        }
+    }
+}
+
+/// A job's variables and output are for its owner and admins alone.
+fn hide_secrets(group: &mut Group) {
+    if let Some(spec) = &mut Arc::make_mut(&mut group.spec).job {
+        let JobSpec {
+            command: _,
+            workdir: _,
+            env,
+            retries: _,
+            array: _,
+            after: _,
+            warning: _,
+            in_group: _,
+            in_bundles: _,
+        } = Arc::make_mut(spec);
+        *env = Arc::new(env.keys().map(|name| (name.clone(), String::new())).collect());
+    }
+    let Some(job) = &mut group.job else { return };
+    let stook_core::Job {
+        run_as: _,
+        awaits: _,
+        host: _,
+        attempts,
+        retries_used: _,
+        retry_at: _,
+        nodes: _,
+        array: _,
+        member: _,
+        exit_status: _,
+    } = Arc::make_mut(job);
+    for Attempt {
+        number: _,
+        started_at: _,
+        ended_at: _,
+        outcome: _,
+        culprit: _,
+        ranks,
+        master_port: _,
+        warned: _,
+        placement: _,
+    } in attempts
+    {
+        for JobRank { rank: _, host: _, lease: _, end, usage: _ } in Arc::make_mut(ranks) {
+            if let Some(end) = end.as_mut().filter(|end| !end.last_lines.is_empty()) {
+                let RankEnd { kind: _, status: _, stopped: _, problem: _, last_lines } = Arc::make_mut(end);
+                *last_lines = Name::new();
+            }
         }
     }
 }
@@ -128,6 +184,7 @@ impl Veil for Arc<Lease> {
             gpus: _,
             bundle: _,
             revocation: _,
+            job: _,
         } = &**self;
     }
 }
@@ -235,7 +292,7 @@ pub(super) fn public(view: NodeView) -> NodeView {
         bundle_count: _,
         lease_count: _,
     } = &view;
-    let Node { id: _, host: _, node_type: _, resources: _, labels: _, gpus: _, drain: _, loss: _ } = &**node;
+    let Node { id: _, host: _, node_type: _, resources: _, labels: _, gpus: _, drain: _, loss: _, runner: _ } = &**node;
     view
 }
 
@@ -276,6 +333,7 @@ impl Owned for Entry {
             Queued
             | Placed { bundles: _, repair: _, decision: _ }
             | Removed(_)
+            | Setback(_)
             | BundlesLost { bundles: _, cause: _ }
             | EvictionNotice { for_group: _ }
             | Evicted { for_group: _ }
@@ -323,6 +381,7 @@ impl Veil for Entry {
             | CountChanged { from: _, to: _ }
             | MaxRuntimeChanged(_)
             | LabelsChanged
+            | Setback(_)
             | NamespaceChanged(_) => true,
             NodeJoined | NodeChanged | NodeLost(_) | NodeDrained(_) | NodeUndrained | NodeForgotten
             | ConstraintsChanged => caller.own_namespaces().is_none(),
@@ -361,6 +420,8 @@ impl Veil for Reason {
             | FairShare { namespace: _, percent: _, ahead: namespaces } => {
                 namespaces.first.retain(|name| sees(caller, name))
             }
+            Job(JobReason::Awaits(jobs)) => jobs.first.iter_mut().for_each(|job| job.veil(caller)),
+            Job(JobReason::HostNotPlaced(host) | JobReason::HostFull(host)) => host.veil(caller),
             // These speak only of the group itself, its namespace and the nodes.
             NoNodes
             | Reconnecting { nodes: _ }
@@ -388,6 +449,7 @@ impl Veil for Reason {
             | Draining { nodes: _, reason: _, deadline: _, fate: _ }
             | OnSilentNodes { nodes: _ }
             | Autoscaler
+            | Job(JobReason::BacksOff { at: _, wait: _ } | JobReason::Declined { nodes: _, why: _ })
             | TryFewerBundles { shape: _, fit: _, asked: _, free: _ }
             | TrySmallerBundles { resource: _, fit: _, asked: _, free: _ }
             | TryLooserRules { from: _, to: _, free: _ }
@@ -404,6 +466,7 @@ impl Veil for Refusal {
             NameTaken(group)
             | GroupRemoved(group)
             | NoMaster(group)
+            | UnsuitableGroup { group, why: _ }
             | NoSuchBundle { group, index: _, count: _ }
             | BundleNotPlaced { group, index: _ }
             | WrongNode { group, index: _, asked: _, actual: _ }

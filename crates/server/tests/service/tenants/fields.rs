@@ -72,6 +72,7 @@ impl Call {
                 let way = [way, std::slice::from_ref(&field)].concat();
                 match field.kind() {
                     Kind::Message(inner) if !field.is_map() => within(&inner, &way),
+                    Kind::Message(entry) if entry.map_entry_value_field().kind() != Kind::String => Vec::new(),
                     Kind::Message(_) | Kind::String | Kind::Bytes => vec![TextField(way)],
                     _ => Vec::new(),
                 }

@@ -42,7 +42,11 @@ struct Stage {
 
 impl Stage {
     async fn new() -> Self {
-        let user = |name: &str| Credential { namespaces: vec![name.into()], ..Credential::new(name, Role::User) };
+        let user = |name: &str| Credential {
+            namespaces: vec![name.into()],
+            run_as: Some(name.into()),
+            ..Credential::new(name, Role::User)
+        };
         let mut cast =
             [Credential::new("admin", Role::Admin), Credential::new("viewer", Role::Viewer), user(MARKER), user("red")];
         let tokens = cast.each_mut().map(|credential| credential.issue(Duration::ZERO).unwrap());
@@ -244,7 +248,13 @@ async fn no_text_of_one_tenant_reaches_another() {
     let limits = |name: &str, quota| v1::Namespace { name: name.into(), quota: amounts(quota), ..Default::default() };
     admin.cluster().set_namespace(limits("red", "CPU=12")).await.unwrap();
     let spread = v1::GroupSpec { strategy: v1::Strategy::Spread.into(), ..on("b", "", "CPU=0.01") };
-    let groups = stage.plant::<v1::Group>(&stage.marked, create(spread), &[]).await;
+    let of_jobs = ["workdir", "env", "array", "after", "warn_signal.signal", "in_group", "in_bundles"];
+    let of_jobs = of_jobs.map(|field| format!("spec.{field}"));
+    let of_jobs = of_jobs.each_ref().map(String::as_str);
+    let groups = stage.plant::<v1::Group>(&stage.marked, create(spread.clone()), &of_jobs).await;
+    let job = v1::GroupSpec { command: vec!["true".into()], workdir: format!("/{MARKER}"), ..spread };
+    let unmarkable = of_jobs.into_iter().filter(|field| *field != "spec.env").collect_vec();
+    stage.plant::<v1::Group>(&stage.marked, create(job), &unmarkable).await;
     let placed = groups.into_iter().filter(|(_, group)| group.state() == v1::GroupState::Created);
     let harmless = placed.map(|(field, _)| field).filter(|field| field.name() != "spec.across").collect_vec();
     let must_exist = ["node", "group.id", "group.name", "group.namespace", "resources"];

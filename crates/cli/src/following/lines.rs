@@ -1,0 +1,123 @@
+//! Writes a job's output to this process's two streams.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use stook_api::v1;
+
+use crate::output;
+
+/// A line is broken when it grows past this, and the oldest unfinished ones are written out when there are more.
+const LONGEST_LINE: usize = 64 << 10;
+const MOST_UNFINISHED: usize = 4096;
+
+/// An array's index, the attempt, the rank, and whether it is standard error.
+type Source = (Option<u32>, u32, u32, bool);
+
+pub struct Lines {
+    ranked: bool,
+    indexed: bool,
+    /// Several sources write at once, so only whole lines go out. Otherwise the bytes pass unchanged.
+    mixed: bool,
+    json: bool,
+    unfinished: BTreeMap<Source, Vec<u8>>,
+    /// For standard output and standard error.
+    ready: [Vec<u8>; 2],
+}
+
+impl Lines {
+    /// With `tag`, each line of an array starts with its index. As JSON, each response is a line of standard output.
+    pub fn new(group: &v1::Group, filter: &v1::LogFilter, tag: bool, format: output::Format) -> Self {
+        let spec = group.spec.clone().unwrap_or_default();
+        let bundles: u32 = spec.bundles.iter().map(|bundle| bundle.count.unwrap_or(1)).sum();
+        let known = group.job.as_ref().and_then(|job| job.attempts.last()).map(|attempt| attempt.ranks.len());
+        let several = match (bundles, known) {
+            (0, Some(ranks)) => ranks > 1,
+            (0, None) => spec.in_bundles.parse::<u32>().is_err(),
+            _ => bundles > 1,
+        };
+        let (ranked, is_array) =
+            (several && filter.rank.is_none(), !spec.array.is_empty() && filter.array_index.is_none());
+        let (unfinished, ready) = Default::default();
+        let json = format == output::Format::Json;
+        Self { ranked, indexed: is_array && tag, mixed: ranked || is_array, json, unfinished, ready }
+    }
+
+    pub fn write(&mut self, response: &v1::ReadLogsResponse) -> anyhow::Result<()> {
+        if self.json {
+            return if response.group.is_some() { Ok(()) } else { output::print_json(response) };
+        }
+        if response.dropped > 0 {
+            output::note(&format!(
+                "({} bytes of output on {} were dropped to bound its log.)",
+                response.dropped, response.node
+            ));
+        }
+        for chunk in &response.chunks {
+            // What the two streams wrote in turn stays in turn where they lead to one place.
+            if !self.ready[usize::from(!chunk.stderr)].is_empty() {
+                self.flush()?;
+            }
+            self.add((chunk.array_index, chunk.attempt, chunk.rank, chunk.stderr), &chunk.data);
+        }
+        self.flush()?;
+        if !response.problem.is_empty() {
+            output::note(&format!("(Output on {} is missing: {}.)", response.node, response.problem));
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> anyhow::Result<()> {
+        std::mem::take(&mut self.unfinished).into_iter().for_each(|(source, line)| self.emit(source, &line));
+        self.flush()
+    }
+
+    fn add(&mut self, source: Source, data: &[u8]) {
+        if !self.mixed {
+            return self.ready[usize::from(source.3)].extend(data);
+        }
+        let mut line = self.unfinished.remove(&source).unwrap_or_default();
+        // A progress bar ends its lines with a carriage return.
+        for piece in data.split_inclusive(|byte| *byte == b'\n') {
+            line.extend(piece);
+            if line.ends_with(b"\n") || line.len() > LONGEST_LINE {
+                self.emit(source, &line);
+                line.clear();
+            }
+        }
+        if let Some(end) = line[..line.len().saturating_sub(1)].iter().rposition(|byte| *byte == b'\r') {
+            let rest = line.split_off(end + 1);
+            self.emit(source, &std::mem::replace(&mut line, rest));
+        }
+        if !line.is_empty() {
+            self.unfinished.insert(source, line);
+        }
+        if self.unfinished.len() > MOST_UNFINISHED
+            && let Some((source, line)) = self.unfinished.pop_first()
+        {
+            self.emit(source, &line);
+        }
+    }
+
+    fn emit(&mut self, (index, _, rank, stderr): Source, line: &[u8]) {
+        let ready = &mut self.ready[usize::from(stderr)];
+        if let Some(index) = index.filter(|_| self.indexed) {
+            _ = write!(ready, "[{index}] ");
+        }
+        if self.ranked {
+            _ = write!(ready, "{rank}: ");
+        }
+        ready.extend(line);
+        if !line.ends_with(b"\n") && !line.ends_with(b"\r") {
+            ready.push(b'\n');
+        }
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        let [out, errors] = std::mem::take(&mut self.ready);
+        _ = io::stderr().write_all(&errors);
+        if out.is_empty() { Ok(()) } else { output::write(|writer| writer.write_all(&out)) }
+    }
+}

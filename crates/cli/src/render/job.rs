@@ -1,0 +1,63 @@
+//! Jobs.
+
+use itertools::Itertools;
+use stook_api::v1;
+use stook_wire::job_words;
+
+use super::*;
+
+const COMMAND_WIDTH: usize = 40;
+
+/// For a list.
+pub fn standing(job: &v1::Job) -> String {
+    let state = job_words::state(job);
+    match (&job.array, job.array_index, job.exit_status) {
+        (Some(array), ..) => format!("{state} {}/{}", array.succeeded + array.failed, array.total),
+        (_, Some(index), _) => format!("{state} [{index}]"),
+        (.., Some(status)) if job.state() == v1::JobState::Failed => format!("{state} ({status})"),
+        _ => state,
+    }
+}
+
+pub fn brief_command(words: &[String]) -> String {
+    let command = job_words::command(words);
+    command.char_indices().nth(COMMAND_WIDTH).map_or(command.clone(), |(end, _)| format!("{}…", &command[..end]))
+}
+
+/// The attempts, the ranks of the last, and what a failed rank last wrote.
+pub fn attempts(group: &v1::Group) -> String {
+    let Some((job, last)) = group.job.as_ref().and_then(|job| Some((job, job.attempts.last()?))) else {
+        return String::new();
+    };
+    let upper = |columns: [&str; 5], rows: Vec<[String; 5]>| {
+        table(columns.map(str::to_uppercase).each_ref().map(String::as_str), rows)
+    };
+    let lines = job_words::last_lines(job).map(|(title, lines)| section(&title, [lines.replace('\t', "    ")], ""));
+    paragraphs([
+        upper(job_words::ATTEMPT_COLUMNS, job.attempts.iter().map(job_words::attempt_row).collect_vec()),
+        upper(job_words::RANK_COLUMNS, job_words::rank_rows(last).collect_vec()),
+        lines.unwrap_or_default(),
+    ])
+}
+
+/// What a person is told when a job has ended. Empty for a single job that succeeded.
+pub fn ending(group: &v1::Group) -> String {
+    let (name, Some(job)) = (group::name(group), &group.job) else { return String::new() };
+    let Some(array) = &job.array else {
+        let why = group.explanation.strip_prefix("Removed: ");
+        return match (job.state(), why) {
+            (v1::JobState::Succeeded, _) => String::new(),
+            (_, Some(why)) => format!("Job {name} has ended: {why}"),
+            (_, None) => format!("Job {name} failed. {}", group.explanation),
+        };
+    };
+    let mut lines = vec![format!("Array {name}: {}.", job_words::progress(array))];
+    if let Some(first) = array.failed_indexes.split([',', '-']).next().filter(|first| !first.is_empty()) {
+        lines.push(format!("Failed: {}", job_words::indexes(&array.failed_indexes)));
+        lines.push(format!("To see why: stook logs {} --index {first}", group.id));
+    }
+    if !array.unfinished_indexes.is_empty() {
+        lines.push(format!("To run only what did not succeed: stook run --rerun {}", group.id));
+    }
+    lines.join("\n")
+}

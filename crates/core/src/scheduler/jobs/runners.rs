@@ -1,0 +1,189 @@
+//! The nodes that run jobs: their orders, their reports, and barring one that keeps failing.
+
+use std::{sync::Arc, time::Duration};
+
+use hashbrown::HashSet;
+use itertools::Itertools;
+
+use crate::{
+    Amount, Assignment, EndKind, GroupId, LeaseChange, LeaseId, Name, Node, Orders, RankEnd, RankReport, Refusal,
+    Runner, Scheduler, placement::Slot, state::timers::Timer,
+};
+
+/// A node is barred once so many ranks in a row have failed to start for its own fault.
+const FAULTS_TOLERATED: u32 = 3;
+/// Then it gets one more rank to try.
+const BARRED_FOR: Duration = Duration::from_mins(5);
+
+fn lost(lease: LeaseId, end: &Arc<RankEnd>) -> RankReport {
+    RankReport { lease, end: Some(end.clone()), master_port: 0, usage: None }
+}
+
+impl Scheduler {
+    /// The leases of the node's ranks, by id.
+    pub fn ranks_on(&self, node: &str) -> Vec<LeaseId> {
+        self.leases_on(node).filter(|lease| lease.job.is_some()).map(|lease| lease.id).collect()
+    }
+
+    /// What should become of the ranks with these leases, which are on one node and sorted.
+    pub fn orders(&self, leases: &[LeaseId]) -> Orders {
+        let mut orders = Orders::default();
+        for view in leases.iter().filter_map(|id| self.lease(*id)) {
+            let id = view.lease.id;
+            if let Some(revocation) = view.lease.revocation {
+                orders.stops.push((id, revocation.deadline.since(self.now)));
+                continue;
+            }
+            let Some(group) = view.lease.job.and_then(|job| self.group(job)) else { continue };
+            let Some(attempt) = group.job.as_ref().and_then(|job| job.running()) else { continue };
+            let awaits_port = attempt.master_port == 0 && attempt.ranks[0].host.name != view.lease.node;
+            let Some(rank) = attempt.position_of(id).filter(|_| !awaits_port) else { continue };
+            let warning = group.spec.job.as_ref().and_then(|job| job.warning.as_ref()).filter(|_| attempt.warned);
+            orders.warnings.extend(warning.map(|warning| (id, warning.signal.clone())));
+            if orders.assignments.last().is_none_or(|last| last.group.id != group.id) {
+                let named = group.member().and_then(|member| self.group(member.array)).unwrap_or(group);
+                let has_one_gpu = |resources: &crate::Resources| resources.gpu() == Amount::whole(1);
+                let one_gpu_each = match group.spec.bundles.is_empty() {
+                    true => attempt
+                        .ranks
+                        .iter()
+                        .filter_map(|rank| self.find_lease(rank.lease))
+                        .all(|(_, lease)| has_one_gpu(&lease.resources)),
+                    false => group.spec.bundles.runs().all(|(shape, _)| has_one_gpu(&shape.resources)),
+                };
+                let (group, name) = (group.clone(), named.spec.name.clone());
+                orders.assignments.push(Assignment { group, name, one_gpu_each, ranks: Vec::new() });
+            }
+            orders.assignments.last_mut().expect("just added").ranks.push((rank as u32, view));
+        }
+        orders
+    }
+
+    /// Takes all that an agent knows, at the start of a stream. It always stores something, which a server that has been
+    /// replaced cannot.
+    pub fn greet_runner(&mut self, name: &str, epoch: Name, mut reports: Vec<RankReport>) -> Result<(), Refusal> {
+        let slot = self.slot_of(name)?;
+        let runner = self.world.fleet.node(slot).runner.clone().ok_or_else(|| Refusal::NoSuchNode(name.into()))?;
+        if !runner.epoch.is_empty() && runner.epoch != epoch {
+            let reported: HashSet<LeaseId> = reports.iter().map(|report| report.lease).collect();
+            let end = Arc::new(RankEnd::lost("its node restarted, or lost the record of it"));
+            reports
+                .extend(self.ranks_on(name).into_iter().filter(|id| !reported.contains(id)).map(|id| lost(id, &end)));
+        }
+        // An agent that was restarted has mostly been mended too.
+        self.set_runner(slot, Runner { epoch, barred_for: Name::new(), ..Runner::clone(&runner) });
+        self.report_ranks(name, &reports);
+        Ok(())
+    }
+
+    /// Reports on leases that the node does not have are ignored.
+    pub fn report_ranks(&mut self, name: &str, reports: &[RankReport]) {
+        if let Some(slot) = self.world.fleet.slot(name) {
+            self.take_reports(slot, reports);
+            self.settle();
+        }
+    }
+
+    fn take_reports(&mut self, slot: Slot, reports: &[RankReport]) {
+        let known = self.with_jobs(slot, reports);
+        // First, or a job that is over would revoke these.
+        for (lease, end) in known.iter().filter_map(|(_, report)| Some((report.lease, report.end.as_ref()?))) {
+            self.end_lease(lease, LeaseChange::Released);
+            self.count_fault(slot, end);
+        }
+        self.note_ranks(known);
+    }
+
+    fn with_jobs<'a>(&self, slot: Slot, reports: &'a [RankReport]) -> Vec<(GroupId, &'a RankReport)> {
+        let leases = &self.ledger.account(slot).leases;
+        reports.iter().filter_map(|report| Some((leases.get(&report.lease)?.job?, report))).collect()
+    }
+
+    fn note_ranks(&mut self, mut reports: Vec<(GroupId, &RankReport)>) {
+        reports.sort_by_key(|(job, _)| *job);
+        for of_job in reports.chunk_by(|a, b| a.0 == b.0) {
+            self.note_reports(of_job[0].0, of_job.iter().map(|(_, report)| *report));
+        }
+    }
+
+    /// An agent that runs no jobs will never tell of the end of its node's ranks. What is left of them is outside use.
+    pub(in crate::scheduler) fn disown_ranks(&mut self, slot: Slot) {
+        let node = self.world.fleet.node(slot);
+        if node.runner.is_none() && !self.ledger.account(slot).leases.is_empty() {
+            let end = RankEnd::lost("its node's agent runs jobs no longer").into();
+            let reports = self.ranks_on(node.name()).into_iter().map(|id| lost(id, &end)).collect_vec();
+            self.take_reports(slot, &reports);
+        }
+    }
+
+    /// For a node that reports, and whose agent takes no orders. Its jobs start again elsewhere, and their room here stays
+    /// taken until the agent tells of their end.
+    pub fn abandon_ranks(&mut self, name: &str) {
+        let (Some(slot), ranks) = (self.world.fleet.slot(name), self.ranks_on(name)) else { return };
+        let is_wanted = |id: &LeaseId| {
+            self.find_lease(*id)
+                .and_then(|(_, lease)| self.group(lease.job?)?.job.as_ref()?.running()?.position_of(*id))
+                .is_some()
+        };
+        if !ranks.iter().any(is_wanted) {
+            return;
+        }
+        let end = Arc::new(RankEnd::lost("its node's agent takes no orders"));
+        let reports = ranks.iter().map(|id| lost(*id, &end)).collect_vec();
+        ranks.into_iter().for_each(|id| self.end_grace(id));
+        self.bar(slot, "its agent takes no orders".into());
+        self.note_ranks(self.with_jobs(slot, &reports));
+        self.settle();
+    }
+
+    fn count_fault(&mut self, slot: Slot, end: &RankEnd) {
+        let name = self.world.fleet.node(slot).name();
+        match end.kind {
+            EndKind::NodeFault => {
+                let faults = self.jobs.faults.entry(name.clone()).or_default();
+                *faults += 1;
+                if *faults >= FAULTS_TOLERATED {
+                    self.bar(slot, format!("jobs keep failing to start there: {}", end.problem).into());
+                }
+            }
+            EndKind::Exited | EndKind::Signaled | EndKind::OutOfMemory => _ = self.jobs.faults.remove(name),
+            EndKind::NotStarted | EndKind::Lost => {}
+        }
+    }
+
+    fn bar(&mut self, slot: Slot, barred_for: Name) {
+        let runner = self.world.fleet.node(slot).runner.clone();
+        if let Some(runner) = runner.filter(|runner| runner.barred_for.is_empty() != barred_for.is_empty()) {
+            self.set_runner(slot, Runner { barred_for, ..Runner::clone(&runner) });
+        }
+    }
+
+    fn set_runner(&mut self, slot: Slot, runner: Runner) {
+        let before = self.world.fleet.node(slot).clone();
+        let labels = before.labels.clone().with_runner(Some(&runner));
+        let node = Node { labels, runner: Some(runner.into()), ..Node::clone(&before) };
+        if node.labels == before.labels {
+            self.store_node(node);
+        } else {
+            self.change_node(Some(&before), node);
+            self.world.fleet.rank_nodes();
+        }
+    }
+
+    /// Must see each new record of a node.
+    pub(in crate::scheduler) fn follow_runner(&mut self, node: &Node) {
+        self.jobs.wake_all_guests();
+        let is_barred = node.runner.as_ref().is_some_and(|runner| !runner.barred_for.is_empty());
+        if is_barred && self.jobs.pardons.iter().all(|(_, name)| name != node.name()) {
+            self.jobs.pardons.push_back((self.now + BARRED_FOR, node.name().clone()));
+            self.timers.set(Timer::Pardon, self.jobs.pardons.front().map(|(at, _)| *at));
+        }
+    }
+
+    pub(in crate::scheduler) fn pardon_runner(&mut self) {
+        if let Some(slot) = self.jobs.pardons.pop_front().and_then(|(_, name)| self.world.fleet.slot(&name)) {
+            self.bar(slot, Name::new());
+        }
+        self.timers.set(Timer::Pardon, self.jobs.pardons.front().map(|(at, _)| *at));
+    }
+}

@@ -1,0 +1,198 @@
+//! The stored forms of what only jobs have.
+
+use std::{sync::Arc, time::Duration};
+
+use stook_core::{
+    Array, Attempt, GroupId, GroupRef, Indexes, Job, JobRank, JobSpec, LeaseId, Marks, Member, Progress, RankEnd,
+    RankUse, Runner, Setback, Time, WarnSignal,
+};
+
+use super::{
+    Decoder, Unreadable,
+    parts::{self, Coded, text},
+    pb,
+};
+
+pub fn encode_spec(spec: &JobSpec) -> pb::JobSpec {
+    let JobSpec { command, workdir, env, retries, array, after, warning, in_group, in_bundles } = spec;
+    pb::JobSpec {
+        command: command.to_vec(),
+        workdir: workdir.clone(),
+        env: env.iter().map(|(name, value)| parts::pair(name, value)).collect(),
+        retries: *retries,
+        array: array.as_ref().map(Array::to_string),
+        after: after.iter().map(encode_reference).collect(),
+        warn_signal: warning.as_ref().map(|warning| text(&warning.signal)),
+        warn_before: warning.as_ref().map_or(0, |warning| warning.before.as_micros() as u64),
+        in_group: in_group.as_ref().map(encode_reference),
+        in_bundles: in_bundles.as_ref().map(Indexes::to_string),
+    }
+}
+
+fn encode_reference(group: &GroupRef) -> pb::GroupRef {
+    match group {
+        GroupRef::Id(id) => pb::GroupRef { id: Some(id.0), ..Default::default() },
+        GroupRef::Name { namespace, name } => {
+            pb::GroupRef { id: None, namespace: namespace.as_ref().map(text), name: text(name) }
+        }
+    }
+}
+
+pub fn encode(job: &Job) -> pb::Job {
+    let Job { run_as, awaits, host, attempts, retries_used, retry_at, nodes, array, member, exit_status } = job;
+    let progress = |Progress { issued, running, succeeded, failed, cancelled, status }: &Progress| pb::job::Progress {
+        issued: *issued,
+        running: *running,
+        succeeded: *succeeded,
+        failed: failed.0.to_vec(),
+        cancelled: cancelled.0.to_vec(),
+        status: (*status).into(),
+    };
+    pb::Job {
+        run_as: text(run_as),
+        awaits: awaits.iter().map(|job| job.0).collect(),
+        host: host.map(|host| host.0),
+        attempts: attempts.iter().map(encode_attempt).collect(),
+        retries_used: *retries_used,
+        retry_at: retry_at.map(|time| time.0),
+        nodes: nodes.iter().map(text).collect(),
+        array: array.as_ref().map(progress),
+        member: member.map(|Member { array, position, index }| pb::job::Member { array: array.0, position, index }),
+        exit_status: exit_status.map(Into::into),
+    }
+}
+
+fn encode_attempt(attempt: &Attempt) -> pb::Attempt {
+    let Attempt { number, started_at, ended_at, outcome, culprit, ref ranks, master_port, warned, placement } =
+        *attempt;
+    pb::Attempt {
+        number,
+        started_at: started_at.0,
+        ended_at: ended_at.map(|time| time.0),
+        outcome: outcome.map(Coded::code),
+        culprit,
+        ranks: ranks.iter().map(encode_rank).collect(),
+        master_port: master_port.into(),
+        warned,
+        placement,
+    }
+}
+
+fn encode_rank(JobRank { rank, host, lease, end, usage }: &JobRank) -> pb::Rank {
+    pb::Rank {
+        rank: *rank,
+        node: text(&host.name),
+        address: text(&host.address),
+        lease: lease.0,
+        end: end.as_deref().map(|RankEnd { kind, status, stopped, problem, last_lines }| pb::rank::End {
+            kind: kind.code(),
+            status: (*status).into(),
+            stopped: *stopped,
+            problem: text(problem),
+            last_lines: text(last_lines),
+        }),
+        usage: usage.map(|RankUse { cpu_time, millicpus, memory_bytes }| pb::rank::Use {
+            cpu_micros: cpu_time.as_micros() as u64,
+            millicpus,
+            memory_bytes,
+        }),
+    }
+}
+
+pub fn encode_setback(Setback { attempt, outcome, culprit }: &Setback) -> pb::entry::Setback {
+    pb::entry::Setback { attempt: *attempt, outcome: outcome.code(), culprit: culprit.as_ref().map(encode_rank) }
+}
+
+pub fn encode_runner(Runner { user, isolation, problem, barred_for, epoch }: &Runner) -> pb::Runner {
+    let [user, isolation, problem, barred_for, epoch] = [user, isolation, problem, barred_for, epoch].map(text);
+    pb::Runner { user, isolation, problem, barred_for, epoch }
+}
+
+impl Decoder {
+    pub(super) fn job_spec(&mut self, stored: pb::JobSpec) -> Result<JobSpec, Unreadable> {
+        let before = Duration::from_micros(stored.warn_before);
+        Ok(JobSpec {
+            command: stored.command.into(),
+            workdir: stored.workdir,
+            env: Arc::new(stored.env.into_iter().map(|pair| (pair.key, pair.value)).collect()),
+            retries: stored.retries,
+            array: stored.array.as_deref().map(Array::parse).transpose()?,
+            after: stored.after.into_iter().map(|job| self.reference(job)).collect(),
+            warning: stored.warn_signal.map(|signal| WarnSignal { signal: self.name(&signal), before }),
+            in_group: stored.in_group.map(|group| self.reference(group)),
+            in_bundles: stored.in_bundles.as_deref().map(Indexes::parse).transpose()?,
+        })
+    }
+
+    fn reference(&mut self, pb::GroupRef { id, namespace, name }: pb::GroupRef) -> GroupRef {
+        match id {
+            Some(id) => GroupRef::Id(GroupId(id)),
+            None => GroupRef::Name { namespace: namespace.map(|namespace| self.name(&namespace)), name: name.into() },
+        }
+    }
+
+    pub(super) fn job(&mut self, stored: pb::Job) -> Result<Job, Unreadable> {
+        let progress = |pb::job::Progress { issued, running, succeeded, failed, cancelled, status }| {
+            let (failed, cancelled) = (Marks(failed.into()), Marks(cancelled.into()));
+            Progress { issued, running, succeeded, failed, cancelled, status: status as u8 }
+        };
+        Ok(Job {
+            run_as: self.name(&stored.run_as),
+            awaits: stored.awaits.into_iter().map(GroupId).collect(),
+            host: stored.host.map(GroupId),
+            attempts: stored.attempts.into_iter().map(|attempt| self.attempt(attempt)).collect::<Result<_, _>>()?,
+            retries_used: stored.retries_used,
+            retry_at: stored.retry_at.map(Time),
+            nodes: stored.nodes.iter().map(|node| self.name(node)).collect(),
+            array: stored.array.map(progress),
+            member: (stored.member).map(|pb::job::Member { array, position, index }| Member {
+                array: GroupId(array),
+                position,
+                index,
+            }),
+            exit_status: stored.exit_status.map(|status| status as u8),
+        })
+    }
+
+    fn attempt(&mut self, stored: pb::Attempt) -> Result<Attempt, Unreadable> {
+        Ok(Attempt {
+            number: stored.number,
+            started_at: Time(stored.started_at),
+            ended_at: stored.ended_at.map(Time),
+            outcome: stored.outcome.map(Coded::from_code).transpose()?,
+            culprit: stored.culprit,
+            ranks: stored.ranks.into_iter().map(|rank| self.rank(rank)).collect::<Result<_, _>>()?,
+            master_port: stored.master_port as u16,
+            warned: stored.warned,
+            placement: stored.placement,
+        })
+    }
+
+    fn rank(&mut self, stored: pb::Rank) -> Result<JobRank, Unreadable> {
+        let end = |pb::rank::End { kind, status, stopped, problem, last_lines }| {
+            let (status, problem, last_lines) = (status as u8, problem.into(), last_lines.into());
+            Coded::from_code(kind).map(|kind| Arc::new(RankEnd { kind, status, stopped, problem, last_lines }))
+        };
+        Ok(JobRank {
+            rank: stored.rank,
+            host: self.host(&stored.node, &stored.address),
+            lease: LeaseId(stored.lease),
+            end: stored.end.map(end).transpose()?,
+            usage: stored.usage.map(|pb::rank::Use { cpu_micros, millicpus, memory_bytes }| RankUse {
+                cpu_time: Duration::from_micros(cpu_micros),
+                millicpus,
+                memory_bytes,
+            }),
+        })
+    }
+
+    pub(super) fn setback(&mut self, stored: pb::entry::Setback) -> Result<Setback, Unreadable> {
+        let culprit = stored.culprit.map(|rank| self.rank(rank)).transpose()?;
+        Ok(Setback { attempt: stored.attempt, outcome: Coded::from_code(stored.outcome)?, culprit })
+    }
+
+    pub(super) fn runner(&mut self, pb::Runner { user, isolation, problem, barred_for, epoch }: pb::Runner) -> Runner {
+        let (user, isolation) = (self.name(&user), self.name(&isolation));
+        Runner { user, isolation, problem: problem.into(), barred_for: barred_for.into(), epoch: epoch.into() }
+    }
+}

@@ -1,0 +1,100 @@
+//! Jobs, and what their agents report.
+
+use std::sync::Arc;
+
+use stook_api::v1;
+use stook_core::{
+    Array, EndKind, GroupRef, Indexes, Invalid, JobSpec, Name, RankEnd, RankReport, RankUse, Runner, WARNING_SIGNALS,
+    WarnSignal, checked_name, excerpt,
+};
+
+use super::{Field, duration, each, enumeration, lease_id, text};
+
+const PROBLEM_BYTES: usize = 1 << 10;
+const LAST_LINES_BYTES: usize = 4 << 10;
+
+/// `None` for a group without a command.
+pub(crate) fn job_spec(wire: &v1::GroupSpec) -> Result<Option<Arc<JobSpec>>, Invalid> {
+    let given = [
+        ("workdir", !wire.workdir.is_empty()),
+        ("env", !wire.env.is_empty()),
+        ("retries", wire.retries > 0),
+        ("array", !wire.array.is_empty()),
+        ("after", !wire.after.is_empty()),
+        ("warn_signal", wire.warn_signal.is_some()),
+        ("in_group", !wire.in_group.is_empty()),
+        ("in_bundles", !wire.in_bundles.is_empty()),
+    ];
+    if wire.command.is_empty() {
+        let stray = given.into_iter().find(|(_, given)| *given);
+        return stray
+            .map_or(Ok(None), |(field, _)| Err(Invalid::new("is for a job, and needs a `command`").under(field)));
+    }
+    fn optional<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Result<Option<T>, Invalid> {
+        (!text.is_empty()).then(|| parse(text)).transpose()
+    }
+    Ok(Some(Arc::new(JobSpec {
+        command: wire.command.as_slice().into(),
+        workdir: wire.workdir.clone(),
+        env: wire.env.clone().into(),
+        retries: wire.retries,
+        array: optional(&wire.array, Array::parse).field("array")?,
+        after: each("after", &wire.after, |job| GroupRef::parse(job, None))?.into(),
+        warning: wire.warn_signal.as_ref().map(warn_signal).transpose().field("warn_signal")?,
+        in_group: optional(&wire.in_group, |group| GroupRef::parse(group, None)).field("in_group")?,
+        in_bundles: optional(&wire.in_bundles, Indexes::parse).field("in_bundles")?,
+    })))
+}
+
+fn warn_signal(wire: &v1::WarnSignal) -> Result<WarnSignal, Invalid> {
+    let name = excerpt(&wire.signal).to_ascii_uppercase();
+    let Some(signal) = WARNING_SIGNALS.into_iter().find(|known| *known == name.trim_start_matches("SIG")) else {
+        let (signal, known) = (excerpt(&wire.signal), WARNING_SIGNALS.join(", "));
+        return Err(Invalid::new(format!("`{signal}` is not one of {known}")).under("signal"));
+    };
+    match duration(&wire.before).field("before")?.filter(|before| !before.is_zero()) {
+        Some(before) => Ok(WarnSignal { signal: signal.into(), before }),
+        None => Err(Invalid::new("give a time above 0").under("before")),
+    }
+}
+
+pub(crate) fn runner(wire: &v1::Runner) -> Result<Arc<Runner>, Invalid> {
+    Ok(Arc::new(Runner {
+        user: checked_name(&wire.user).field("user")?,
+        isolation: text(&wire.isolation).field("isolation")?,
+        problem: one_line(&wire.problem),
+        ..Runner::default()
+    }))
+}
+
+/// Texts are cut to size, as an end that was refused would keep its room for ever.
+pub fn rank_report(wire: &v1::RankReport) -> Result<RankReport, Invalid> {
+    let end = |end: &v1::RankEnd| {
+        let kind = match enumeration(end.kind).unwrap_or_default() {
+            v1::EndKind::Exited => EndKind::Exited,
+            v1::EndKind::Signaled => EndKind::Signaled,
+            v1::EndKind::OutOfMemory => EndKind::OutOfMemory,
+            v1::EndKind::NotStarted => EndKind::NotStarted,
+            v1::EndKind::NodeFault => EndKind::NodeFault,
+            v1::EndKind::Lost | v1::EndKind::Unspecified => EndKind::Lost,
+        };
+        let from = end.last_lines.ceil_char_boundary(end.last_lines.len().saturating_sub(LAST_LINES_BYTES));
+        let (status, last_lines) = (end.status.try_into().unwrap_or(u8::MAX), end.last_lines[from..].into());
+        Arc::new(RankEnd { kind, status, stopped: end.stopped, problem: one_line(&end.problem), last_lines })
+    };
+    Ok(RankReport {
+        lease: lease_id(&wire.lease_id).field("lease_id")?,
+        end: wire.end.as_ref().map(end),
+        master_port: wire.master_port.try_into().unwrap_or_default(),
+        usage: wire.r#use.map(|measured| RankUse {
+            cpu_time: duration(&measured.cpu_time).ok().flatten().unwrap_or_default(),
+            millicpus: (measured.cpus * 1000.0) as u32,
+            memory_bytes: measured.memory_bytes,
+        }),
+    })
+}
+
+/// Fit for a log or a terminal.
+fn one_line(text: &str) -> Name {
+    text[..text.floor_char_boundary(PROBLEM_BYTES)].replace(char::is_control, " ").trim().into()
+}
