@@ -12,6 +12,8 @@ mod disk;
 #[path = "../../../store/tests/store/etcd_cluster.rs"]
 mod etcd_cluster;
 mod failover;
+#[cfg(target_os = "linux")]
+mod jobs;
 mod load;
 mod soak;
 #[path = "../support/mod.rs"]
