@@ -18,6 +18,7 @@ use tokio::{
 use crate::{
     call::{Answer, Call},
     lease::LeaseHandle,
+    logs::LogStream,
     process::Owned,
 };
 
@@ -102,6 +103,15 @@ impl Connection {
 
     fn wait(&self, id: String, seconds: Option<f64>) -> PyResult<Call> {
         self.start(async move |client| client.wait_group(by_id(id), timeout(seconds)).await)
+    }
+
+    fn wait_ended(&self, id: String, seconds: Option<f64>) -> PyResult<Call> {
+        self.start(async move |client| client.wait_ended(by_id(id), timeout(seconds)).await)
+    }
+
+    fn read_logs(&self, request: &str) -> PyResult<LogStream> {
+        let parts = self.0.get()?;
+        Ok(LogStream::new(parts.client.clone(), parse(request)?, parts.runtime.clone()))
     }
 
     /// The places in `ids` of the first `count` groups to be placed or removed, or of fewer once the time is up.

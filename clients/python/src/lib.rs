@@ -6,6 +6,7 @@
 mod call;
 mod connection;
 mod lease;
+mod logs;
 mod process;
 
 #[pyo3::pymodule]
@@ -15,5 +16,6 @@ mod _native {
         call::{Call, Mailbox},
         connection::Connection,
         lease::LeaseHandle,
+        logs::LogStream,
     };
 }

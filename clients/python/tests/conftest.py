@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -35,7 +36,7 @@ class Cluster:
     """The real server and agent, on loopback."""
 
     def __init__(self, folder):
-        self.folder, self.processes = folder, []
+        self.folder, self.processes, self.workers = folder, [], {}
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -47,6 +48,12 @@ class Cluster:
     def serve(self, *flags):
         places = ("--listen", self.address, "--http", "127.0.0.1:0", "--data-dir", "data")
         self.server = self.start(STOOK, "serve", *places, *flags)
+
+    def worker(self, name, resources="CPU=4,GPU=2"):
+        """An agent that runs jobs. Its keeper leaves with it, once they have ended."""
+        place = ("--name", name, "--address", "127.0.0.1", "--work-dir", name)
+        self.workers[name] = self.start(STOOK, "agent", "--run-jobs", "--resources", resources, *place)
+        eventually(lambda: name in [node["NodeID"] for node in stook.nodes()])
 
     def json(self, *arguments):
         return json.loads(subprocess.check_output([STOOK, "--output", "json", *arguments]))
@@ -73,6 +80,9 @@ def bare(tmp_path, monkeypatch):
     for process in cluster.processes:
         process.kill()
         process.communicate()
+    # A keeper ends its jobs when its folder goes.
+    for name in cluster.workers:
+        shutil.rmtree(tmp_path / name)
 
 
 @pytest.fixture
@@ -83,4 +93,14 @@ def cluster(bare):
     eventually(
         lambda: subprocess.run([STOOK, "node", "get", "gpu-3"], capture_output=True, check=False).returncode == 0
     )
+    return bare
+
+
+@pytest.fixture
+def workers(bare, monkeypatch):
+    """Two nodes that run jobs, which start in this test's folder."""
+    monkeypatch.chdir(bare.folder)
+    bare.serve()
+    bare.worker("n0")
+    bare.worker("n1")
     return bare

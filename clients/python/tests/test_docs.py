@@ -14,7 +14,8 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("source", EXAMPLES)
-def test_an_example_runs_and_prints_what_it_says(cluster, source):
+def test_an_example_runs_and_prints_what_it_says(request, source):
+    request.getfixturevalue("workers" if re.search(r"(stook|aio)\.run\(", source) else "cluster")
     printed = subprocess.check_output([sys.executable, "-W", "error", "-c", source], text=True, timeout=60)
     for promised in re.findall(r"print\(.*\)  # (.*)", source):
         assert promised in printed.splitlines()

@@ -38,8 +38,8 @@ def test_the_table_has_rays_shape(cluster):
 
 def test_every_field_of_the_api_is_an_argument():
     message = (ROOT / "proto/stook/v1/group.proto").read_text().split("message GroupSpec {")[1].split("\n}")[0]
-    arguments = set(stook.GroupSpec.__annotations__) - {"lifetime", "bundle_label_selector"}
-    assert arguments == set(re.findall(r"(\w+) = \d+;", message))
+    arguments = {"command", *stook.GroupSpec.__annotations__, *stook.JobRules.__annotations__}
+    assert arguments - {"lifetime", "bundle_label_selector"} == set(re.findall(r"(\w+) = \d+;", message))
 
 
 def test_groups_are_found_by_name_id_and_labels(cluster):

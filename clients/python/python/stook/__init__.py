@@ -7,19 +7,24 @@
 `stook.aio` has the same functions as coroutines.
 """
 
-from stook import _cluster, _lease, _operations, _session, aio, exceptions, util
-from stook._answers import GroupStatus, Placement, Plan
+from stook import _cluster, _job, _lease, _operations, _session, aio, exceptions, util
+from stook._answers import ArrayProgress, GroupStatus, JobStatus, Placement, Plan, Rank
 from stook._cluster import get_runtime_context
 from stook._get import get, wait
 from stook._group import PlacementGroup
+from stook._job import AsyncJob, Job
 from stook._lease import Lease, LeaseStatus, Revocation
+from stook._logs import Line
 from stook._session import is_initialized, shutdown
-from stook._spec import GroupSpec, Rules
+from stook._spec import GroupSpec, JobRules, Rules
 from stook._steps import blocking as _blocking
+from stook._steps import then as _then
 from stook.exceptions import (
     AccessDenied,
     GroupRemoved,
     InvalidRequest,
+    JobFailed,
+    JobTimeout,
     NameTaken,
     NotFound,
     NotPlaced,
@@ -44,18 +49,28 @@ nodes = _blocking(_cluster.nodes)
 cluster_resources = _blocking(_cluster.cluster_resources)
 available_resources = _blocking(_cluster.available_resources)
 available_resources_per_node = _blocking(_cluster.available_resources_per_node)
+run = _blocking(_then(_job.submit, Job))
+get_job = _blocking(_then(_job.find, Job))
 lease = _blocking(_lease.lease)
 list_leases = _blocking(_lease.list_leases)
 revoke_lease = _blocking(_lease.revoke_lease)
 
 __all__ = [
     "AccessDenied",
+    "ArrayProgress",
+    "AsyncJob",
     "GroupRemoved",
     "GroupSpec",
     "GroupStatus",
     "InvalidRequest",
+    "Job",
+    "JobFailed",
+    "JobRules",
+    "JobStatus",
+    "JobTimeout",
     "Lease",
     "LeaseStatus",
+    "Line",
     "NameTaken",
     "NotFound",
     "NotPlaced",
@@ -63,6 +78,7 @@ __all__ = [
     "PlacementGroup",
     "PlacementTimeout",
     "Plan",
+    "Rank",
     "Revocation",
     "Rules",
     "StookError",
@@ -74,6 +90,7 @@ __all__ = [
     "exceptions",
     "get",
     "get_current_placement_group",
+    "get_job",
     "get_placement_group",
     "get_runtime_context",
     "init",
@@ -89,6 +106,7 @@ __all__ = [
     "remove_placement_groups",
     "request_resources",
     "revoke_lease",
+    "run",
     "shutdown",
     "util",
     "wait",

@@ -49,6 +49,66 @@ class GroupStatus:
     reasons: list[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    node: str
+    exit_status: int | None
+    """None while it runs."""
+    last_lines: str
+    """The end of its output, if it failed by itself."""
+
+
+@dataclass(frozen=True)
+class ArrayProgress:
+    total: int
+    running: int
+    succeeded: int
+    failed: int
+    failed_indexes: str
+    unfinished_indexes: str
+    """Once it has ended: those that did not succeed. As `array`, it runs just those again."""
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """A job at one moment."""
+
+    state: str
+    """WAITING, RUNNING, STOPPING, SUCCEEDED, FAILED, TIMED_OUT or CANCELLED."""
+    exit_status: int | None
+    """Set once it has ended."""
+    attempt: int
+    """0 before the first."""
+    ranks: list[Rank]
+    array: ArrayProgress | None
+    explanation: str
+
+
+def job_status(group: Json) -> JobStatus:
+    job = group["job"]
+    attempt = job.get("attempts", [{}])[-1]
+    return JobStatus(
+        state=job["state"].removeprefix("JOB_STATE_"),
+        exit_status=job.get("exit_status"),
+        attempt=attempt.get("number", 0),
+        ranks=[_rank(rank) for rank in attempt.get("ranks", [])],
+        array=_progress(job["array"]) if "array" in job else None,
+        explanation=group.get("explanation", ""),
+    )
+
+
+def _rank(rank: Json) -> Rank:
+    exit_status = rank["end"].get("status", 0) if "end" in rank else None
+    return Rank(rank.get("rank", 0), rank.get("node", ""), exit_status, rank.get("end", {}).get("last_lines", ""))
+
+
+def _progress(array: Json) -> ArrayProgress:
+    total, running, succeeded, failed = (array.get(key, 0) for key in ("total", "running", "succeeded", "failed"))
+    indexes = array.get("failed_indexes", ""), array.get("unfinished_indexes", "")
+    return ArrayProgress(total, running, succeeded, failed, *indexes)
+
+
 def state(group: Json) -> str:
     return str(group["state"]).removeprefix("GROUP_STATE_")
 
@@ -82,7 +142,7 @@ def bundle_specs(bundles: list[Json]) -> list[dict[str, float]]:
 
 
 def table_row(group: Json) -> dict[str, Any]:
-    specs, now = bundle_specs(group["spec"]["bundles"]), status(group)
+    specs, now = bundle_specs(group["spec"].get("bundles", [])), status(group)
     nodes = [bundle.node or "" for bundle in now.bundles] or [""] * len(specs)
     waited = time(group.get("placed_at") or group["created_at"]) - time(group["created_at"])
     return {

@@ -38,7 +38,7 @@ class PlacementGroup:
         self.namespace: str = group["namespace"]
         self.owner: str = group.get("owner", "")
         self.labels: dict[str, str] = group["spec"].get("labels", {})
-        self._bundles: list[Json] = group["spec"]["bundles"]
+        self._bundles: list[Json] = group["spec"].get("bundles", [])
         self._logged: tuple[str, str | None] | None = None
 
     @property

@@ -4,24 +4,15 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from stook import _answers, _session, _spec
 from stook._native import LeaseHandle
-from stook._spec import Resources, Seconds
+from stook._spec import Identified, Resources, Seconds
 from stook._steps import Json, Steps, ask, run, run_async
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-
-class _Group(Protocol):
-    """A placement group, whose own module builds on this one."""
-
-    @property
-    def id(self) -> str: ...
-    @property
-    def bundle_count(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -120,7 +111,7 @@ class Lease:
 def lease(
     resources: Resources | None = None,
     *,
-    group: _Group | None = None,
+    group: Identified | None = None,
     bundle: int | None = None,
     node: str | None = None,
 ) -> Steps[Lease]:
@@ -159,7 +150,7 @@ def list_leases(
     *,
     namespace: str | None = None,
     node: str | None = None,
-    group: _Group | None = None,
+    group: Identified | None = None,
     mine: bool = False,
 ) -> Steps[list[LeaseStatus]]:
     """The leases that match, oldest first. By default, all that the caller may see."""

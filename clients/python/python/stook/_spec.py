@@ -2,10 +2,12 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+import os
+import signal
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from stook._steps import Json
 
@@ -35,6 +37,25 @@ class Rules(TypedDict, total=False):
     keep_alive: Seconds | None
 
 
+@runtime_checkable
+class Identified(Protocol):
+    """A group or a job, whose own modules build on this one."""
+
+    @property
+    def id(self) -> str: ...
+
+
+class JobRules(Rules, total=False):
+    workdir: str | os.PathLike[str] | None
+    env: Mapping[str, str] | None
+    retries: int
+    array: str | Iterable[int] | None
+    after: Identified | str | Sequence[Identified | str] | None
+    warn_signal: tuple[str | signal.Signals, Seconds] | None
+    in_group: Identified | str | None
+    in_bundles: int | str | Iterable[int] | None
+
+
 class _Bundles(TypedDict):
     bundles: Sequence[Resources]
 
@@ -51,16 +72,32 @@ class GroupSpec(_Bundles, Rules, total=False):
 def group(arguments: Mapping[str, Any], namespace: str) -> Json:
     if not isinstance(arguments, Mapping):
         raise _wrong_type("a group", "a dict of placement_group's arguments", arguments)
-    spec: Json = {"namespace": namespace}
-    for key, value in arguments.items():
-        if key not in GroupSpec.__annotations__:
-            raise TypeError(f"a group has no {key!r}; it takes {', '.join(sorted(GroupSpec.__annotations__))}")
-        if value is not None and key not in ("bundles", "bundle_label_selector", "lifetime"):
-            spec[key] = _rule(key, value)
+    spec = {"namespace": namespace} | _rules("a group", arguments, set(GroupSpec.__annotations__))
     spec["bundles"] = bundles(arguments.get("bundles"), arguments.get("bundle_label_selector"))
     if not is_detached(arguments):
         spec.setdefault("keep_alive", _DEFAULT_KEEP_ALIVE)
     return spec
+
+
+def job(command: object, arguments: Mapping[str, Any], namespace: str) -> Json:
+    known = (set(GroupSpec.__annotations__) | set(JobRules.__annotations__)) - {"lifetime"}
+    spec: Json = {"namespace": namespace, "workdir": os.getcwd()} | _rules("a job", arguments, known)
+    spec["command"] = [_path(f"command[{index}]", word) for index, word in enumerate(_list("command", command))]
+    if not spec["command"]:
+        raise ValueError("command must have at least the program")
+    spec["env"] = {name: os.environ[name] for name in ["PATH"] if name in os.environ} | spec.get("env", {})
+    amounts = arguments.get("bundles")
+    if amounts is None:
+        amounts = [] if "in_group" in spec else [{"CPU": 1}]
+    spec["bundles"] = bundles(amounts, arguments.get("bundle_label_selector"))
+    return spec
+
+
+def _rules(what: str, arguments: Mapping[str, Any], known: set[str]) -> Json:
+    if unknown := [key for key in arguments if key not in known]:
+        raise TypeError(f"{what} has no {unknown[0]!r}; it takes {', '.join(sorted(known))}")
+    others = ("bundles", "bundle_label_selector", "lifetime")
+    return {key: _rule(key, value) for key, value in arguments.items() if value is not None and key not in others}
 
 
 def is_detached(arguments: Mapping[str, Any]) -> bool:
@@ -87,8 +124,46 @@ def _rule(key: str, value: Any) -> Any:
             return by_label(key, value)
         case "prefer_within":
             return [text(key, label) for label in ([value] if isinstance(value, str) else _list(key, value))]
+        case "workdir":
+            return os.path.abspath(_path(key, value))
+        case "env":
+            if not isinstance(value, Mapping):
+                raise _wrong_type(key, "a dict such as {'SEED': '1'}", value)
+            return {text("a name in env", name): _path(f"env[{name!r}]", word) for name, word in value.items()}
+        case "retries":
+            return integer(key, value)
+        case "array" | "in_bundles":
+            return _indexes(key, [value] if key == "in_bundles" and isinstance(value, numbers.Integral) else value)
+        case "after":
+            return [_reference(key, job) for job in (value if isinstance(value, (list, tuple)) else [value])]
+        case "in_group":
+            return _reference(key, value)
+        case "warn_signal":
+            if not isinstance(value, tuple) or len(value) != 2:
+                raise _wrong_type(key, "a signal and a time, such as ('USR1', 60)", value)
+            name = value[0].name if isinstance(value[0], signal.Signals) else text("warn_signal[0]", value[0])
+            return {"signal": name.upper().removeprefix("SIG"), "before": _duration("warn_signal[1]", value[1])}
         case _:
             return text(key, value)
+
+
+def _path(place: str, value: object) -> str:
+    return text(place, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _reference(place: str, value: object) -> str:
+    return text(place, value.id if isinstance(value, Identified) else value)
+
+
+def _indexes(place: str, value: object) -> str:
+    if isinstance(value, range) and value and value.step > 0:
+        return f"{integer(place, value[0])}-{integer(place, value[-1])}:{value.step}"
+    if not isinstance(value, Iterable):
+        raise _wrong_type(place, "a range, a list of ints, or text such as '1-200%32'", value)
+    # To the server an empty text would be no array at all.
+    if not (indexes := value if isinstance(value, str) else ",".join(str(integer(place, index)) for index in value)):
+        raise ValueError(f"{place} has no index")
+    return indexes
 
 
 def bundles(amounts: object, selectors: object) -> list[Json]:

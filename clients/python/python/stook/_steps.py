@@ -16,6 +16,7 @@ from stook.exceptions import AccessDenied, InvalidRequest, NameTaken, NotFound, 
 
 P = ParamSpec("P")
 T = TypeVar("T")
+U = TypeVar("U")
 Json = dict[str, Any]
 Steps = Generator[Call, str, T]
 
@@ -79,6 +80,14 @@ async def run_async(steps: Steps[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+
+
+def then(operation: Callable[P, Steps[T]], convert: Callable[[T], U]) -> Callable[P, Steps[U]]:
+    @functools.wraps(operation)
+    def converted(*args: P.args, **kwargs: P.kwargs) -> Steps[U]:
+        return convert((yield from operation(*args, **kwargs)))
+
+    return converted
 
 
 def blocking(operation: Callable[P, Steps[T]]) -> Callable[P, T]:

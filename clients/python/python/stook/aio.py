@@ -1,7 +1,8 @@
 """The functions of `stook` as coroutines for asyncio. They share its connection, groups and leases."""
 
-from stook import _cluster, _group, _lease, _operations, _session
+from stook import _cluster, _group, _job, _lease, _operations, _session
 from stook._steps import awaitable as _awaitable
+from stook._steps import then as _then
 
 init = _awaitable(_session.init)
 placement_group = _awaitable(_operations.placement_group)
@@ -18,6 +19,8 @@ nodes = _awaitable(_cluster.nodes)
 cluster_resources = _awaitable(_cluster.cluster_resources)
 available_resources = _awaitable(_cluster.available_resources)
 available_resources_per_node = _awaitable(_cluster.available_resources_per_node)
+run = _awaitable(_then(_job.submit, _job.AsyncJob))
+get_job = _awaitable(_then(_job.find, _job.AsyncJob))
 lease = _awaitable(_lease.lease)
 list_leases = _awaitable(_lease.list_leases)
 revoke_lease = _awaitable(_lease.revoke_lease)

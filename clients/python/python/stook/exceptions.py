@@ -43,5 +43,19 @@ class GroupRemoved(NotPlaced):
     """The group was removed."""
 
 
+class JobTimeout(StookError, TimeoutError):
+    """The time is up, and the job has not ended."""
+
+    reason = "NOT_ENDED"
+
+
+class JobFailed(StookError):
+    """A job that was waited for with `check` did not succeed."""
+
+    reason = "JOB_FAILED"
+    exit_status: int = 1
+    explanation: str = ""
+
+
 GetTimeoutError = PlacementTimeout
 """Ray's name."""

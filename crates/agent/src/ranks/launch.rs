@@ -66,6 +66,7 @@ pub(super) fn tasks(
             };
         }
         let Allowance { millicpus, memory_bytes } = allowance(lease);
+        variables.insert("STOOK_CPUS".into(), millicpus.div_ceil(1000).max(1).to_string());
         Task {
             id: lease.id.clone(),
             job: assignment.job_id.clone(),
