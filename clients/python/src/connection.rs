@@ -148,8 +148,9 @@ impl Connection {
         self.start(async |client| Ok(client.select_groups(request).await?.groups))
     }
 
-    fn set_priority(&self, id: String, priority: i32) -> PyResult<Call> {
-        self.start(async move |client| client.set_priority(by_id(id), priority).await.map(drop))
+    fn update(&self, id: String, request: &str) -> PyResult<Call> {
+        let request = parse(request)?;
+        self.start(async |client| client.update_group(by_id(id), request).await)
     }
 
     /// Renewal stops first, so a group that cannot be removed now lapses. The answer is the first failure.

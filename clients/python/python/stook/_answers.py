@@ -47,6 +47,10 @@ class GroupStatus:
     bundles: list[Placement]
     explanation: str
     reasons: list[dict[str, Any]]
+    expected_start: datetime | None = None
+    """When a waiting group will start, going by time limits. None where that would be a guess."""
+    ends_at: datetime | None = None
+    """When it reaches its `max_runtime`."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,8 @@ def plan(answer: Json) -> Plan:
 
 
 def status(group: Json) -> GroupStatus:
-    return GroupStatus(state(group), verdict(group), *_details(group))
+    start, end = (time(group[key]) if key in group else None for key in ("expected_start", "ends_at"))
+    return GroupStatus(state(group), verdict(group), *_details(group), start, end)
 
 
 def _details(answer: Json) -> tuple[list[Placement], str, list[Json]]:

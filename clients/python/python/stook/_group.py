@@ -1,5 +1,6 @@
 """A handle on a placement group."""
 
+import json
 import logging
 from collections.abc import Coroutine, Generator
 from functools import cached_property
@@ -8,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from stook import _answers, _lease, _session, _spec
 from stook._answers import GroupStatus
 from stook._lease import Lease
-from stook._spec import Resources, Seconds
+from stook._spec import Changes, Resources, Seconds
 from stook._steps import Json, Steps, ask, run, run_async
 from stook.exceptions import GroupRemoved, NotPlaced, PlacementTimeout
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, Unpack
 
 _log = logging.getLogger("stook")
 
@@ -76,8 +77,15 @@ class PlacementGroup:
         """Why the group waits, was removed, or was placed as it is."""
         return self.status().explanation
 
+    def update(self, **changes: "Unpack[Changes]") -> None:
+        """Changes the `count` of the last bundle, `max_runtime`, `labels` or `priority`. Nothing moves.
+
+        `None` lifts the time limit, or removes a label. `wait` and `ready` then wait for the bundles that were added.
+        """
+        run(update_placement_group(self, **changes))
+
     def set_priority(self, priority: int) -> None:
-        run(ask(_session.current().connection.set_priority(self.id, _spec.integer("priority", priority, -(2**31)))))
+        self.update(priority=priority)
 
     def lease(self, bundle: int | None = None, resources: Resources | None = None, node: str | None = None) -> Lease:
         """Takes a lease on one of the group's bundles, as `stook.lease` does."""
@@ -137,7 +145,7 @@ def id_of(group: object) -> str:
 def until_placed(group: PlacementGroup, seconds: float) -> Steps[PlacementGroup]:
     answer = yield from ask(_session.current().connection.wait(group.id, seconds))
     state, explanation = _answers.state(answer), answer.get("explanation", "")
-    if state == "CREATED":
+    if state == "CREATED" and _answers.verdict(answer) is None:
         return group
     error: NotPlaced
     if state == "REMOVED":
@@ -153,6 +161,13 @@ def until_placed(group: PlacementGroup, seconds: float) -> Steps[PlacementGroup]
 def status(group: PlacementGroup) -> Steps[GroupStatus]:
     """The group's state, its explanation, and where its bundles are."""
     return _answers.status((yield from ask(_session.current().connection.explain(id_of(group)))))
+
+
+def update_placement_group(placement_group: PlacementGroup, **changes: "Unpack[Changes]") -> Steps[None]:
+    """As `PlacementGroup.update`."""
+    request = json.dumps(_spec.update(changes))
+    spec = (yield from ask(_session.current().connection.update(id_of(placement_group), request)))["spec"]
+    placement_group.labels, placement_group._bundles = spec.get("labels", {}), spec["bundles"]
 
 
 def remove_placement_group(placement_group: PlacementGroup) -> Steps[None]:

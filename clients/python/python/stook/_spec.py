@@ -26,6 +26,7 @@ class Rules(TypedDict, total=False):
 
     namespace: str | None
     labels: Mapping[str, str] | None
+    min_bundles: int | None
     priority: int
     preemptible: bool
     within: str | None
@@ -67,6 +68,30 @@ class GroupSpec(_Bundles, Rules, total=False):
     name: str | None
     lifetime: Literal["detached"] | None
     bundle_label_selector: Sequence[Selector] | None
+
+
+class Changes(TypedDict, total=False):
+    """What an update may change."""
+
+    count: int
+    max_runtime: Seconds | None
+    labels: Mapping[str, str | None]
+    priority: int
+
+
+def update(changes: Mapping[str, Any]) -> Json:
+    request: Json = {}
+    for key, value in changes.items():
+        if key not in Changes.__annotations__:
+            raise TypeError(f"an update has no {key!r}; it takes {', '.join(sorted(Changes.__annotations__))}")
+        if key == "max_runtime" and value is None:
+            request["clear_max_runtime"] = True
+        elif key == "labels" and isinstance(value, Mapping):
+            request["remove_labels"] = [text("a label", label) for label, new in value.items() if new is None]
+            request[key] = by_label(key, {label: new for label, new in value.items() if new is not None})
+        else:
+            request[key] = _rule(key, value)
+    return request
 
 
 def group(arguments: Mapping[str, Any], namespace: str) -> Json:
@@ -116,6 +141,8 @@ def _rule(key: str, value: Any) -> Any:
             return _duration(key, value)
         case "priority":
             return integer(key, value, lowest=-(2**31))
+        case "min_bundles" | "count":
+            return integer(key, value)
         case "preemptible":
             if not isinstance(value, bool):
                 raise _wrong_type(key, "a bool", value)

@@ -7,6 +7,7 @@ from stook._steps import then as _then
 init = _awaitable(_session.init)
 placement_group = _awaitable(_operations.placement_group)
 placement_groups = _awaitable(_operations.placement_groups)
+update_placement_group = _awaitable(_group.update_placement_group)
 remove_placement_group = _awaitable(_group.remove_placement_group)
 remove_placement_groups = _awaitable(_operations.remove_placement_groups)
 get_placement_group = _awaitable(_operations.get_placement_group)
