@@ -27,7 +27,9 @@ fn is_alive(cluster: &Cluster, name: &str) -> bool {
 
 /// util-linux's `script` runs a line on a new terminal, and types its own input there.
 fn in_terminal(cluster: &Cluster, line: &str) -> (Process, ChildStdin) {
-    let mut command = cluster.site.program("script");
+    // Tests that a shell runs in the background inherit an ignored SIGINT.
+    let mut command = cluster.site.program("env");
+    command.args(["--default-signal=INT", "script"]);
     command.args(["-qec", line, "/dev/null"]).env("SHELL", "/bin/bash").stdin(Stdio::piped());
     let mut terminal = cluster.site.spawn(&mut command);
     let keyboard = terminal.child.stdin.take().unwrap();

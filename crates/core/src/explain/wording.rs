@@ -260,6 +260,7 @@ impl Display for Reason {
             Self::SuspectGpus { count, nodes, problem } => {
                 write!(f, "{count} GPUs on {nodes} take nothing new. Of the first, its agent says: {problem}.")
             }
+            Self::PartlyCounted { nodes } => write!(f, "That counts only the first {nodes} nodes that are in use."),
             Self::UsedOutside { resource, amount, nodes } => {
                 write!(f, "Work outside any group uses {} on {nodes}.", resource.quantity(*amount))
             }

@@ -170,6 +170,10 @@ pub enum Reason {
         amount: Total,
         nodes: Few<Name>,
     },
+    /// The reasons before it, on who has the room, cover only so many nodes.
+    PartlyCounted {
+        nodes: usize,
+    },
     OverQuota {
         namespace: Name,
         resource: Resource,

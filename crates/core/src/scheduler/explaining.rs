@@ -232,7 +232,8 @@ impl Scheduler {
             _ => Devices::NONE,
         };
         let taken = |slot: &Slot| !self.ledger.account(*slot).is_idle() || !suspect_gpus(*slot).is_empty();
-        for slot in by_name.filter(taken).take(NODES_EXAMINED) {
+        let mut in_use = by_name.filter(taken);
+        for slot in in_use.by_ref().take(NODES_EXAMINED) {
             let account = self.ledger.account(slot);
             for (id, holdings) in account.tenants().filter(|(id, _)| *id != asking) {
                 let amount: Total = holdings.iter().map(|holding| holding.shape.resources.get(resource)).sum();
@@ -270,12 +271,16 @@ impl Scheduler {
             problem: self.world.fleet.node(*slot).gpus[*device].problem.clone(),
         });
         let nodes = self.names(&outside_nodes).unless_empty();
-        occupied
+        let mut reasons = occupied
             .into_iter()
             .chain(leases.map(|leases| Reason::Leased { resource: resource.clone(), leases }))
             .chain(suspect)
             .chain(nodes.map(|nodes| Reason::UsedOutside { resource: resource.clone(), amount: outside, nodes }))
-            .collect()
+            .collect_vec();
+        if !reasons.is_empty() && in_use.next().is_some() {
+            reasons.push(Reason::PartlyCounted { nodes: NODES_EXAMINED });
+        }
+        reasons
     }
 
     /// Names the groups of those of `claims` that bind the asker.

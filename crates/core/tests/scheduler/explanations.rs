@@ -175,3 +175,16 @@ fn nodes_that_are_too_small_are_not_called_fragmented() {
     assert_says(&said, &["needs 16 GPU on one node", "3 nodes are too small"]);
     assert!(!said.contains("fragment"), "{said}");
 }
+
+#[test]
+fn a_count_that_covers_only_some_nodes_says_so() {
+    for (count, partly) in [(1024, false), (1025, true)] {
+        let mut rig = Rig::new("");
+        let used = |number| NodeReport { used: resources("CPU=1"), ..node(&format!("n{number}"), "CPU=1") };
+        rig.step(|s| s.report_nodes((0..count).map(used).collect()));
+        rig.add("g", "CPU=1");
+        let explanation = rig.explain("g").to_string();
+        assert_says(&explanation, &["uses 1024 CPU"]);
+        assert_eq!(explanation.contains("That counts only the first 1024 nodes"), partly);
+    }
+}

@@ -74,6 +74,7 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
             (Kind::FairShare, figures(namespace, f64::from(*percent) / 100.0, 1))
         }
         Reason::MinRuntime { at, .. } => (Kind::MinRuntime, v1::Reason { time: Some(time(*at)), ..none() }),
+        Reason::PartlyCounted { .. } => (Kind::PartlyCounted, none()),
         Reason::Queued { .. } => (Kind::Queued, none()),
         Reason::Holding { nodes } => (Kind::Holding, v1::Reason { nodes: names(&nodes.first), ..none() }),
         Reason::HeldForOthers { groups } => (Kind::HeldForOthers, of_groups(&groups.first)),

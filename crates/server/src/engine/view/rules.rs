@@ -425,6 +425,7 @@ impl Veil for Reason {
             // These speak only of the group itself, its namespace and the nodes.
             NoNodes
             | Reconnecting { nodes: _ }
+            | PartlyCounted { nodes: _ }
             | UnknownResource { resource: _, asked: _, nearest: _ }
             | UnknownLabel { label: _, nearest: _ }
             | NoMatch { selector: _, label: _, values: _ }
