@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use stook_core::*;
 
+use crate::notation::{node, spec};
+
 pub const WORKER: &str = "GPU=1 CPU=4 memory=32GiB";
 
 const NODES: [&str; 5] = [
@@ -22,21 +24,6 @@ const TENANTS: [(&str, u32); 6] = [
     ("CPU=4 memory=8GiB", 2),
 ];
 
-/// `CPU=4` is a resource and `zone:a` a label or selector.
-fn pairs(text: &str, separator: char) -> impl Iterator<Item = (&str, &str)> {
-    text.split(' ').filter_map(move |word| word.split_once(separator))
-}
-
-pub fn spec(runs: impl IntoIterator<Item = (impl AsRef<str>, u32)>) -> GroupSpec {
-    let mut bundles = Bundles::default();
-    for (text, count) in runs {
-        let (resources, selector) =
-            (Resources::parse(pairs(text.as_ref(), '=')), Selector::parse(pairs(text.as_ref(), ':')));
-        bundles.push(Shape::new(resources.unwrap(), selector.unwrap()).unwrap(), count).unwrap();
-    }
-    GroupSpec::new(bundles)
-}
-
 pub struct Cluster {
     pub scheduler: Scheduler,
     pub size: usize,
@@ -47,11 +34,7 @@ impl Cluster {
     pub fn new(size: usize, fill: usize) -> Self {
         let report = |n: usize| {
             let text = format!("{} own-{n}=1 rack:r{} zone:z{}", NODES[n % NODES.len()], n / 20, n / 20 % 4);
-            let labels = Labels::parse(pairs(&text, ':')).unwrap();
-            NodeReport {
-                labels,
-                ..NodeReport::new(format!("node-{n:06}").into(), Resources::parse(pairs(&text, '=')).unwrap())
-            }
+            node(&format!("node-{n:06}"), &text)
         };
         let mut cluster = Self { scheduler: Scheduler::new(Settings::default(), Time::default()), size };
         cluster.scheduler.report_nodes((0..size).map(report).collect());

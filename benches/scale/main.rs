@@ -3,6 +3,7 @@
 //! `cargo bench --bench scale -- WORD` runs only the rows whose name contains the word.
 
 mod cluster;
+mod notation;
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cluster::{Cluster, WORKER, spec};
+use cluster::{Cluster, WORKER};
+use notation::spec;
 use stook_core::{Strategy::*, *};
 
 #[global_allocator]
@@ -42,28 +44,6 @@ fn cycle(name: &'static str, spec: GroupSpec) -> Row {
     (name, Box::new(move |cluster| median(|| cluster.cycle(&spec))))
 }
 
-/// The longest time for which the engine's own thread is busy with the group. Searches run elsewhere.
-fn longest_step(name: &'static str, spec: GroupSpec) -> Row {
-    let spec = Arc::new(spec);
-    let run = move |cluster: &mut Cluster| {
-        let (scheduler, began) = (&mut cluster.scheduler, Instant::now());
-        let id = scheduler.create_group(spec.clone(), Origin::default()).ok()?.id;
-        let mut longest = began.elapsed();
-        while let jobs = scheduler.take_searches()
-            && !jobs.is_empty()
-        {
-            for result in jobs.into_iter().map(SearchJob::run) {
-                let began = Instant::now();
-                scheduler.finish_search(result);
-                longest = longest.max(began.elapsed());
-            }
-        }
-        cluster.remove(id);
-        Some(longest)
-    };
-    (name, Box::new(run))
-}
-
 fn ruled(layout: Layout, count: u32) -> GroupSpec {
     GroupSpec { layout, ..spec([(WORKER, count)]) }
 }
@@ -91,11 +71,6 @@ fn placements() -> Vec<Row> {
         cycle("10,000 different bundles", different(10_000)),
         cycle("1,000 different bundles, SPREAD", GroupSpec { layout: by(Spread), ..different(1_000) }),
         cycle("10,000 different GPU fractions", fractions()),
-        longest_step("The same: the longest step on the engine", fractions()),
-        longest_step(
-            "10,000 different bundles, SPREAD: the longest step",
-            GroupSpec { layout: by(Spread), ..different(10_000) },
-        ),
         cycle("10,000 equal bundles", spec([("CPU=0.01", 10_000)])),
         cycle("100,000 equal bundles", spec([("CPU=0.01", 100_000)])),
         cycle("100,000 equal bundles, SPREAD", GroupSpec { layout: by(Spread), ..spec([("CPU=0.01", 100_000)]) }),

@@ -7,7 +7,11 @@ use crate::{Group, GroupId, GroupState, Name, Time, Totals, Want};
 
 /// A time limit puts a group back by this many times its length, so that short work passes long work.
 const SETBACK_PER_LIMIT: u32 = 10;
-/// A group that has waited this long is passed by no new arrival of its namespace, and may become a senior.
+/// So a group that has waited this long is passed by no new arrival of its namespace.
+const LONGEST_SETBACK: Duration = Duration::from_hours(7 * 24);
+/// Work with a limit above this is in no hurry for a hold behind another.
+const SHORT: Duration = Duration::from_hours(1);
+/// A group that has waited this long may become a senior.
 pub const SENIOR_AFTER: Duration = Duration::from_hours(48);
 /// A namespace has one senior at a time, and the next only this much later, or an old backlog would outweigh all shares.
 pub const SENIOR_GAP: Duration = Duration::from_hours(3);
@@ -69,13 +73,20 @@ impl Ticket {
     pub fn issue(group: &Group, last_turn: Time) -> Self {
         let turn = match group.spec.max_runtime {
             _ if matches!(group.state, GroupState::Rescheduling { .. }) => Time::default(),
-            Some(limit) => group.waiting_since() + (limit * SETBACK_PER_LIMIT).min(SENIOR_AFTER),
+            Some(limit) => group.waiting_since() + limit.saturating_mul(SETBACK_PER_LIMIT).min(LONGEST_SETBACK),
             None if group.member().is_some() => group.created_at,
             None if group.placed_at.is_some() && group.extending_from.is_none() => group.created_at,
             None => group.waiting_since().max(last_turn),
         };
         Self { turn, group: group.id }
     }
+}
+
+/// How much longer a group waits for its hold, if another of its pool has one already.
+///
+/// Each such hold keeps work off room that would else be used, and lies so far ahead that it seldom comes true.
+pub fn delay_of_a_further_hold(max_runtime: Option<Duration>) -> Duration {
+    max_runtime.map_or(Duration::ZERO, |limit| limit.saturating_sub(SHORT).saturating_mul(SETBACK_PER_LIMIT))
 }
 
 /// The whole order. Lower goes first.

@@ -8,6 +8,8 @@ use crate::Time;
 const RUNS_REMEMBERED: u32 = 4096;
 /// Before any run has ended.
 const FIRST_GUESS: Duration = Duration::from_hours(1);
+/// All but one run in so many are shorter than a long one.
+const LONG_RUNS_IN: u32 = 256;
 
 #[derive(Debug)]
 pub struct RunTimes {
@@ -42,9 +44,8 @@ impl RunTimes {
         if self.runs == 0 { FIRST_GUESS } else { Duration::from_secs_f64((self.log_sum / f64::from(self.runs)).exp()) }
     }
 
-    /// Longer than all but one run in a few hundred.
     fn long(&self) -> Duration {
-        let mut above = self.runs / 256;
+        let mut above = self.runs / LONG_RUNS_IN;
         let power = self.counts.iter().rposition(|count| above.checked_sub(*count).map(|rest| above = rest).is_none());
         power.map_or(Duration::ZERO, |power| Duration::from_secs(1 << power))
     }
@@ -80,6 +81,6 @@ impl Patience {
     /// When the `nth` to go, from 0, of a node's groups without a limit may end. Work that has run for long tends to run
     /// for as long again, and the more there are, the likelier is one of them to.
     pub fn guess(&self, since: Time, nth: u32, now: Time) -> Time {
-        now + self.typical.mul_f64(1. + f64::from(nth) * 0.5) + now.since(since).mul_f64(1.)
+        now + self.typical * (2 + nth) / 2 + now.since(since)
     }
 }

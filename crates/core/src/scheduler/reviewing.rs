@@ -13,12 +13,14 @@ use crate::{
     GroupId, Name, Time,
     placement::NodeSet,
     planning::{Claim, Pool, Purpose, Review},
-    policy::{Precedence, Rank},
+    policy::{Precedence, Rank, delay_of_a_further_hold},
     state::{queue::ClassId, timers::Timer},
 };
 
 /// A review of the holds may take so many steps before the room that has come free is offered.
 const HEAD_START: u64 = 200_000;
+/// A small cluster's holds are reviewed at each change, and a large one's every few seconds.
+const REST_MICROS_PER_STEP: u64 = 40;
 const ROSTERS_AT_A_STEP: usize = 256;
 /// The expected starts of the groups further back are left unknown.
 const MOST_STEPS_EXPECTING: u64 = 10_000_000;
@@ -143,7 +145,7 @@ impl Scheduler {
             self.replace_claims(&ended, holds);
         }
         self.plans.contested = contested;
-        self.plans.holds_rest.earn(Duration::from_micros(steps * 40), self.now);
+        self.plans.holds_rest.earn(Duration::from_micros(steps * REST_MICROS_PER_STEP), self.now);
         let again = self.timers.get(Timer::Review).unwrap_or(Time::NEVER).min(review.outdated_at);
         self.timers.set(Timer::Review, None);
         if again < Time::NEVER {
@@ -213,7 +215,10 @@ impl Scheduler {
         if !walk.review.has_space(pool, &class.key.namespace, &class.asks) || class.key.now_or_never {
             return false;
         }
-        let ripe_at = class.members().get(&rank.ticket).copied().unwrap_or(Time::NEVER);
+        let mut ripe_at = class.members().get(&rank.ticket).copied().unwrap_or(Time::NEVER);
+        if walk.review.has_planned(pool) {
+            ripe_at = ripe_at + delay_of_a_further_hold(class.key.max_runtime);
+        }
         if purpose == Purpose::Holds && ripe_at > self.now {
             walk.review.outdated_at = walk.review.outdated_at.min(ripe_at);
             return false;

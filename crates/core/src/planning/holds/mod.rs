@@ -26,7 +26,10 @@ use crate::{
 };
 
 /// How many groups of one pool a plan has.
+const HELD_IN_A_POOL: u32 = 4;
 const EXPECTED_IN_A_POOL: u32 = 256;
+/// A pool has one hold with an unknown start, and one more for each so many of its nodes.
+const NODES_FOR_A_GUESS: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -73,7 +76,7 @@ fn sizes<'a>(fleet: &Fleet, ask: &'a crate::Resources) -> Vec<(&'a Resource, Opt
 struct Tally {
     planned: u32,
     /// Holds whose start is not known. Each keeps its room idle for as long as that takes.
-    unsure: u32,
+    unsure: usize,
 }
 
 #[derive(Debug)]
@@ -99,9 +102,13 @@ impl Review {
 
     /// False if a group of this kind would get no place in the plan, whatever it asks.
     pub fn has_space(&self, pool: Option<Pool>, namespace: &Name, asks: &Totals) -> bool {
-        let most = if self.purpose == Purpose::Holds { 4 } else { EXPECTED_IN_A_POOL };
+        let most = if self.purpose == Purpose::Holds { HELD_IN_A_POOL } else { EXPECTED_IN_A_POOL };
         pool.and_then(|pool| self.pools.get(&pool)).is_none_or(|tally| tally.planned < most)
             && (self.spent.is_empty() || self.spent.get(namespace).is_none_or(|resource| asks.get(resource).0 == 0))
+    }
+
+    pub fn has_planned(&self, pool: Option<Pool>) -> bool {
+        pool.is_some_and(|pool| self.pools.contains_key(&pool))
     }
 
     /// Plans the next group in the order. False if its equals need not ask.
@@ -154,8 +161,7 @@ impl Review {
         scene.meter.charge(100 + 2 * permitted.blocks().len() * demand.runs.len());
         let tally = self.pools.entry(pool).or_default();
         tally.planned += 1;
-        let may_guess =
-            self.purpose == Purpose::Holds && (tally.unsure as f64) < 1. + (useful.len() as f64 / 256.).floor();
+        let may_guess = self.purpose == Purpose::Holds && tally.unsure <= useful.len() / NODES_FOR_A_GUESS;
         let horizon = if may_guess { Horizon { open_ended: guessed, ..sure } } else { sure };
         let Some(Start { at, parts }) = horizon.earliest(world, searches, &mut self.soonest, demand, &useful) else {
             if self.purpose == Purpose::Expectations {

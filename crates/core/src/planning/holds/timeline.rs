@@ -32,7 +32,7 @@ pub struct Horizon<'a> {
     pub open_ended: OpenEnded,
     /// It cannot start sooner.
     pub earliest: Time,
-    /// The nodes that have been draining for it. A guess must be clearly better to move the hold.
+    /// The nodes that have been draining for it. A guess must be twice as good to move the hold.
     pub held: &'a NodeSet,
 }
 
@@ -60,11 +60,8 @@ impl Horizon<'_> {
             *end = match self.open_ended {
                 OpenEnded::Gone => now,
                 OpenEnded::Guessed { cutoff } if cutoff < Some(stay.since) => {
-                    now + self.patience.guess(stay.since, nth, now).since(now).mul_f64(if self.held.contains(slot) {
-                        0.5
-                    } else {
-                        1.
-                    })
+                    let left = self.patience.guess(stay.since, nth, now).since(now);
+                    now + if self.held.contains(slot) { left / 2 } else { left }
                 }
                 _ => Time::NEVER,
             };
