@@ -34,3 +34,11 @@ fn a_group_that_is_not_placed_fails_the_run() {
     let done = bench("--bundles 9 --strategy STRICT_SPREAD").expect(1);
     assert!(done.stdout.is_empty() && done.stderr.contains("a group was not placed"), "{done:?}");
 }
+
+#[test]
+fn the_busy_scene_has_a_queue_a_bystander_and_a_restart() {
+    let report = bench("--busy --nodes 40").expect(0).json();
+    assert!(report["running"].as_u64() > Some(40) && report["waiting"].as_u64() > Some(20), "{report}");
+    assert!(["quiet", "busy", "renewals"].iter().all(|row| report[row]["samples"].as_u64() > Some(0)), "{report}");
+    assert!(report["restart_to_placement_ms"].as_f64() > report["restart_to_answer_ms"].as_f64(), "{report}");
+}

@@ -196,6 +196,10 @@ impl Stay {
         self.tenure.as_ref().is_some_and(|tenure| tenure.group.id == group)
     }
 
+    pub fn leaves_for(&self, taker: GroupId) -> bool {
+        self.tenure.iter().flat_map(|tenure| &tenure.group.notice).any(|notice| notice.for_group.id == taker)
+    }
+
     pub fn is_revoked_lease(&self) -> bool {
         self.leaving && self.tenure.is_none()
     }

@@ -43,15 +43,22 @@ impl Scene<'_> {
         if asker.end > self.ledger.standing(slot).closes {
             return Room::default();
         }
-        self.room_beside(slot, |claim| claim.binds(asker), gone)
+        // One that leaves for the asker would stay if the asker did without its room.
+        self.room_beside(slot, |claim| claim.binds(asker), gone, |stay| stay.leaving && !stay.leaves_for(asker.group()))
     }
 
     /// What is left for one whom every claim binds. The board shows this.
     pub fn spare(&self, slot: Slot) -> Room {
-        self.room_beside(slot, |_| true, |_, _| false)
+        self.room_beside(slot, |_| true, |_, _| false, |stay| stay.leaving)
     }
 
-    fn room_beside(&self, slot: Slot, binds: impl Fn(&Claim) -> bool, gone: impl Fn(usize, &Stay) -> bool) -> Room {
+    fn room_beside(
+        &self,
+        slot: Slot,
+        binds: impl Fn(&Claim) -> bool,
+        gone: impl Fn(usize, &Stay) -> bool,
+        leaving: impl Fn(&Stay) -> bool,
+    ) -> Room {
         let Some(offer) = &self.ledger.standing(slot).offer else { return Room::default() };
         let roster = self.rosters.of(slot);
         let free = roster.free_without(offer, &gone);
@@ -60,7 +67,8 @@ impl Scene<'_> {
         let mut room = free.clone();
         for start in parts.iter().map(|part| part.claim.from) {
             // What will have come free by then need not be kept from what is free now.
-            let mut then = roster.free_without(offer, |at, stay| gone(at, stay) || stay.leaving || stay.ends <= start);
+            let mut then = roster
+                .free_without(offer, |at, stay| gone(at, stay) || leaving(stay) || !stay.leaving && stay.ends <= start);
             for part in parts.iter().filter(|part| (part.claim.from..part.claim.until).contains(&start)) {
                 part.portion().withhold(&mut then, &free);
             }

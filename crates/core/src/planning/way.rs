@@ -119,6 +119,17 @@ impl Planner<'_> {
         if !scene.may_evict(asker) || excess.iter().any(Shortage::is_final) {
             return Err(block);
         }
+        let firm = asker.unyielding();
+        if scene.claims.holds().any(|claim| claim.binds(&firm) && !claim.binds(asker)) {
+            // It stops nobody for room that it would only borrow. Its promise would also push the hold aside.
+            drop(view);
+            return self.any_way(&firm, demand, whole).map_err(|failure| match (block, failure) {
+                (Block::Short { run, missing }, Block::Short { run: same, missing: other }) if run == same => {
+                    Block::Short { run, missing: missing.min(other) }
+                }
+                _ => block.or(failure),
+            });
+        }
         let mut afresh = |view: &mut WhatIf<'_>, searches: &mut Searches, whole: &Arc<Demand>, alone: bool| {
             let mut view = view.and();
             for (slot, _) in demand.anchors.iter().filter(|(slot, _)| scene.ledger.standing(*slot).offer.is_some()) {
@@ -159,7 +170,9 @@ impl Planner<'_> {
     /// Those whose holds would have kept the asker from `way`, if it could not be evicted.
     fn hosts(&self, asker: &Asker, way: &Way) -> Box<[GroupId]> {
         let scene = &self.scene;
-        if !asker.evictable || asker.gives_way_at == asker.end || scene.claims.holds().len() == 0 {
+        // Promised room is its own, or its victims could take it back as hosts.
+        let borrows = asker.evictable && asker.gives_way_at != asker.end && !scene.claims.is_promised(asker.group());
+        if !borrows || scene.claims.holds().len() == 0 {
             return Box::default();
         }
         let firm = asker.unyielding();

@@ -59,11 +59,13 @@ impl Scheduler {
 
     /// Looks at one promise whose victims or nodes have changed. False if there is none.
     pub(super) fn advance_promise(&mut self) -> bool {
-        let Some(id) = self.evictions.stale.pop_first() else { return false };
+        let doubtful = self.evictions.doubtful.pop_first();
+        let Some(id) = doubtful.or_else(|| self.evictions.stale.pop_first()) else { return false };
         let Some(claim) = self.claims.of(id).filter(|claim| claim.promised).cloned() else { return true };
         let (asker, mut victims) = (self.asker(self.groups.group(id)), self.evictions.victims(id).to_vec());
         let closed = claim.parts.iter().any(|(slot, _)| self.ledger.standing(*slot).offer.is_none());
-        if closed || !victims.is_empty() && !self.could_start_without(&asker, &claim, &victims) {
+        if closed || (doubtful.is_some() || !victims.is_empty()) && !self.could_start_without(&asker, &claim, &victims)
+        {
             self.break_promise(id);
             return true;
         }
@@ -86,7 +88,7 @@ impl Scheduler {
             }
         }
         victims.into_iter().for_each(|victim| self.evict(victim, &asker));
-        self.evictions.remove(id).into_iter().for_each(|spared| self.renotify(spared.group));
+        self.spare_victims(id);
         self.timers.set(Timer::GraceOver(id), None);
         self.queue.wake(self.groups.wait(id).expect("only waiters have promises").class);
         true
@@ -124,7 +126,17 @@ impl Scheduler {
         self.replace_claims(&[id], Vec::new());
         if promised {
             [Timer::GraceOver(id), Timer::PromiseLapse(id)].into_iter().for_each(|timer| self.timers.set(timer, None));
-            self.evictions.remove(id).into_iter().for_each(|victim| self.renotify(victim.group));
+            self.spare_victims(id);
+        }
+    }
+
+    /// Withdraws the notices that are left. Another promise may have counted on that room, and must then look again.
+    fn spare_victims(&mut self, id: GroupId) {
+        for Victim { group, .. } in self.evictions.remove(id) {
+            self.renotify(group);
+            let nodes = self.nodes_of(self.groups.group(group));
+            let beside = nodes.iter().flat_map(|slot| self.claims.on(slot)).filter(|part| part.claim.promised);
+            self.evictions.doubtful.extend(beside.map(|part| part.claim.group()).filter(|other| *other != id));
         }
     }
 

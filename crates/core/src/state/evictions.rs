@@ -23,6 +23,8 @@ pub struct Evictions {
     preemptors: HashMap<GroupId, SmallVec<[(u32, GroupId); 1]>>,
     /// The preemptors whose victims have changed.
     pub stale: BTreeSet<GroupId>,
+    /// Those beside which another's victim has been spared.
+    pub doubtful: BTreeSet<GroupId>,
 }
 
 impl Evictions {

@@ -2,14 +2,6 @@ use stook_core::*;
 
 use crate::rig::*;
 
-fn spot(name: &str, text: &str) -> GroupSpec {
-    GroupSpec { preemptible: true, ..group(name, text) }
-}
-
-fn urgent(name: &str, text: &str) -> GroupSpec {
-    GroupSpec { priority: 9, ..group(name, text) }
-}
-
 #[test]
 fn the_smallest_victim_that_is_enough_goes_and_plan_names_it() {
     for (ask, states) in [

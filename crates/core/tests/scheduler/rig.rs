@@ -50,6 +50,18 @@ pub fn group(name: &str, text: &str) -> GroupSpec {
     GroupSpec { name: name.into(), ..GroupSpec::new(bundles(text)) }
 }
 
+pub fn spot(name: &str, text: &str) -> GroupSpec {
+    GroupSpec { preemptible: true, ..group(name, text) }
+}
+
+pub fn urgent(name: &str, text: &str) -> GroupSpec {
+    GroupSpec { priority: 9, ..group(name, text) }
+}
+
+pub fn timed(name: &str, text: &str, seconds: u64) -> GroupSpec {
+    GroupSpec { max_runtime: Some(secs(seconds)), ..group(name, text) }
+}
+
 pub fn laid_out(strategy: Strategy, name: &str, text: &str) -> GroupSpec {
     GroupSpec { layout: Layout { strategy, ..Layout::default() }, ..group(name, text) }
 }

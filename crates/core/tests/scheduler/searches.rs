@@ -64,3 +64,22 @@ fn searches_go_on_however_often_the_cluster_changes_under_them() {
     rig.step(|_| ());
     assert_eq!(rig.states("hard"), "created");
 }
+
+#[test]
+fn a_group_that_needs_the_search_evicts() {
+    let (mut rig, spec) = puzzle();
+    rig.create(spot("spot", "a=1"));
+    rig.create(GroupSpec { priority: 1, ..spec });
+    assert_eq!(rig.states("hard spot"), "created pending");
+}
+
+#[test]
+fn a_group_that_needs_the_search_gets_a_hold() {
+    let (mut rig, spec) = puzzle();
+    rig.create(timed("early", "a=1", 1_000));
+    rig.create(spec);
+    rig.until(100);
+    rig.add("late", "a=1");
+    rig.until(1_000);
+    assert_eq!(rig.states("hard late"), "created pending");
+}

@@ -56,7 +56,7 @@ impl Load {
     }
 }
 
-fn histogram() -> Histogram<u64> {
+pub fn histogram() -> Histogram<u64> {
     Histogram::new(3).expect("three digits are within the histogram's range")
 }
 

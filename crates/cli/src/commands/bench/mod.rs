@@ -1,5 +1,6 @@
 //! `stook bench`: starts a real server as a child process, and loads it as clients would.
 
+mod busy;
 mod load;
 mod report;
 mod scene;
@@ -9,7 +10,7 @@ use std::{path::PathBuf, sync::Arc, thread, time::Duration};
 
 use anyhow::bail;
 use clap::value_parser;
-use stook_core::{Invalid, Policy, limits};
+use stook_core::{Invalid, Policy, Settings, limits};
 use stook_store::{Etcd, Location};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -31,6 +32,7 @@ command fails if any group was not placed. The store goes under TMPDIR; put that
 Examples:
   stook bench --bundles 8
   stook bench --nodes 10000 --bundles 8 --within rack --fill 90 --waiting 100000
+  stook bench --nodes 10000 --busy
   stook bench --cluster examples/cluster.yaml --workload examples/workload.jsonl --concurrency 1")]
 pub struct Args {
     /// Up to 8 nodes have 64 CPU each; a larger cluster has mixed shapes, loads, racks and zones
@@ -58,6 +60,9 @@ pub struct Args {
     /// First queue this many groups that cannot be placed, in up to 1,000 shapes
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=990_000))]
     waiting: u32,
+    /// Time one caller and a restart on a full GPU cluster, with a group waiting for each node
+    #[arg(long, conflicts_with_all = ["concurrency", "batch", "cluster", "fill", "waiting", "workload"])]
+    busy: bool,
     /// look-ahead or best-fit
     #[arg(long, default_value = "look-ahead", value_parser = flags::policy)]
     policy: Policy,
@@ -97,41 +102,46 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     // The callers get half of the cores, and the server competes for all of them.
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get() / 2).max(1);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let report = runtime.block_on(async {
+    runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         // Leaving by an error stops the server and removes its folder.
         tokio::select! {
-            report = measure(&args, scene, threads) => report,
+            measured = measure(&args, global, scene, threads) => measured,
             _ = terminate.recv() => bail!("stopped by SIGTERM"),
             _ = interrupt.recv() => bail!("interrupted"),
         }
     })?;
-    global.output.show(&report, Report::text)?;
     Ok(DONE)
 }
 
-async fn measure(args: &Args, scene: Scene, connections: usize) -> anyhow::Result<Report> {
+async fn measure(args: &Args, global: &Global, scene: Scene, connections: usize) -> anyhow::Result<()> {
     let spinner = progress::spinner("Setting up the cluster");
-    let mut server = Server::start(args.policy, args.store.as_ref()).await?;
+    let hold_after = if args.busy { busy::HOLD_AFTER } else { Settings::default().hold_after };
+    let mut server = Server::start(args.policy, hold_after, args.store.as_ref()).await?;
     let (_nodes, reports) = tokio::sync::watch::channel(scene.nodes.clone());
     let agent = tokio::spawn(stook_agent::report(server.client()?, reports));
     let measured = async {
         let client = server.client()?;
         scene.set_up(&client, args).await?;
         drop(spinner);
+        let alone = Load { clients: vec![client.clone()], callers: 1, batch: None, mix: Arc::clone(&scene.mix) };
+        if args.busy {
+            let report = busy::measure(&mut server, &alone, args.nodes, args.seconds).await?;
+            return global.output.show(&report, busy::Report::text);
+        }
         let load = Load {
             clients: (0..connections).map(|_| server.client()).collect::<Result<_, _>>()?,
             callers: args.concurrency.unwrap_or(scene.roomy_concurrency(&client.status().await?, args.batch)),
             batch: args.batch,
-            mix: Arc::clone(&scene.mix),
+            ..alone.clone()
         };
         let before = server.footprint();
         load.run("Warming up", args.seconds / 10).await?;
         let cpu_before = server.footprint().cpu;
         let loaded = load.run("Under load", args.seconds).await?;
         let after = server.footprint();
-        let alone = Load { callers: 1, batch: None, ..load.clone() }.run("One at a time", args.seconds / 4).await?;
-        Ok(Report {
+        let alone = alone.run("One at a time", args.seconds / 4).await?;
+        let report = Report {
             cycles_per_s: loaded.cycles as f64 / loaded.elapsed.as_secs_f64(),
             cycles: loaded.cycles,
             seconds: loaded.elapsed.as_secs_f64(),
@@ -141,15 +151,16 @@ async fn measure(args: &Args, scene: Scene, connections: usize) -> anyhow::Resul
             server_cpu_us_per_cycle: after.cpu.saturating_sub(cpu_before).as_secs_f64() * 1e6 / loaded.cycles as f64,
             server_memory_mib_before: before.memory_mib,
             server_memory_mib_after: after.memory_mib,
-        })
+        };
+        global.output.show(&report, Report::text)
     };
-    let report = tokio::select! {
-        report = measured => report,
+    let outcome = tokio::select! {
+        outcome = measured => outcome,
         stopped = agent => {
             let Err(error) = stopped?;
             Err(anyhow::Error::new(error).context("the nodes could not be reported"))
         }
     };
     server.check_alive()?;
-    report
+    outcome
 }

@@ -13,6 +13,7 @@ pub struct Report {
     pub seconds: f64,
     #[serde(flatten)]
     pub setting: Setting,
+    /// From the create call until the group is placed.
     pub under_load: Latency,
     pub one_at_a_time: Latency,
     pub server_cpu_us_per_cycle: f64,
@@ -35,7 +36,6 @@ pub struct Setting {
     pub waiting: u32,
 }
 
-/// From the create call until the group is placed.
 #[derive(Serialize)]
 pub struct Latency {
     samples: u64,
@@ -52,6 +52,16 @@ impl From<&Histogram<u64>> for Latency {
     }
 }
 
+impl Latency {
+    pub fn table<const N: usize>(title: &str, rows: [(&str, &Self); N]) -> String {
+        let rows = rows.map(|(name, it)| {
+            let [p50, p90, p99, max] = [it.p50_ms, it.p90_ms, it.p99_ms, it.max_ms].map(|ms| format!("{ms:.2} ms"));
+            [name.into(), it.samples.to_string(), p50, p90, p99, max]
+        });
+        table([title, "SAMPLES", "P50", "P90", "P99", "MAX"], rows)
+    }
+}
+
 impl Report {
     pub fn text(&self) -> String {
         let Setting { nodes, bundles, strategy, policy, store, concurrency, batch, fill, waiting } = &self.setting;
@@ -63,10 +73,6 @@ impl Report {
         let calls =
             batch.map_or("one call for each create and each remove".into(), |size| format!("batches of {size}"));
         let (before, after) = (self.server_memory_mib_before, self.server_memory_mib_after);
-        let rows = [("under load", &self.under_load), ("one at a time", &self.one_at_a_time)].map(|(name, it)| {
-            let [p50, p90, p99, max] = [it.p50_ms, it.p90_ms, it.p99_ms, it.max_ms].map(|ms| format!("{ms:.2} ms"));
-            [name.into(), it.samples.to_string(), p50, p90, p99, max]
-        });
         paragraphs([
             facts([
                 ("Rate", format!("{:.0} cycles/s ({} in {:.1} s)", self.cycles_per_s, self.cycles, self.seconds)),
@@ -76,7 +82,10 @@ impl Report {
                 ("Server", format!("{policy}, on {store}, {:.0} µs of CPU for a cycle", self.server_cpu_us_per_cycle)),
                 ("Memory", format!("{before:.0} MiB before the load, {after:.0} MiB after")),
             ]),
-            table(["CREATE TO PLACED", "SAMPLES", "P50", "P90", "P99", "MAX"], rows),
+            Latency::table(
+                "CREATE TO PLACED",
+                [("under load", &self.under_load), ("one at a time", &self.one_at_a_time)],
+            ),
         ])
     }
 }

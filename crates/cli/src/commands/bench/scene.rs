@@ -9,7 +9,7 @@ use stook_client::Client;
 use stook_core::{Amount, limits};
 use stook_sim::Action;
 
-use super::{Args, report::Setting};
+use super::{Args, busy, report::Setting};
 use crate::{
     exit::bad_input,
     files,
@@ -26,16 +26,16 @@ pub struct Scene {
     pub mix: Arc<[GroupSpec]>,
 }
 
-fn pairs<const N: usize>(pairs: [(&str, String); N]) -> Pairs {
+pub fn pairs<const N: usize>(pairs: [(&str, String); N]) -> Pairs {
     pairs.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
-fn group(resources: Pairs, count: u32) -> GroupSpec {
+pub fn group(resources: Pairs, count: u32) -> GroupSpec {
     GroupSpec { bundles: vec![Bundle { resources, count: Some(count), ..Default::default() }], ..Default::default() }
 }
 
 /// A number below `bound` that looks random, and is the same in every run.
-fn scattered(index: u32, salt: u64, bound: u32) -> u32 {
+pub fn scattered(index: u32, salt: u64, bound: u32) -> u32 {
     let mixed = (u64::from(index) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(2 * salt + 1));
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as u32 % bound
 }
@@ -94,6 +94,7 @@ impl Scene {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
         let mut nodes = match &args.cluster {
             Some(path) => files::cluster(path)?.wire_reports(),
+            None if args.busy => (0..args.nodes).map(busy::node).collect(),
             None => (0..args.nodes).map(|index| generated_node(index, args)).collect(),
         };
         for node in nodes.iter_mut().filter(|_| args.waiting > 0) {

@@ -19,6 +19,7 @@ pub struct Server {
     child: Child,
     folder: TempDir,
     address: String,
+    settings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ pub struct Footprint {
 }
 
 impl Server {
-    pub async fn start(policy: Policy, etcd: Option<&Etcd>) -> anyhow::Result<Self> {
+    pub async fn start(policy: Policy, hold_after: Duration, etcd: Option<&Etcd>) -> anyhow::Result<Self> {
         let folder = TempDir::with_prefix("stook-bench-").context("cannot make a temporary folder")?;
         let store = match etcd {
             // A prefix of its own keeps the load away from a real cluster's state.
@@ -39,22 +40,42 @@ impl Server {
             }
             None => Location::Folder(folder.path().join("data")),
         };
+        let (policy, hold_after) = (flags::policy_name(policy), hold_after.as_secs());
+        let settings =
+            vec![format!("--store={store}"), format!("--policy={policy}"), format!("--hold-after={hold_after}")];
+        let child = Self::spawn(&folder, "127.0.0.1:0", &settings)?;
+        let mut server = Self { child, folder, address: String::new(), settings };
+        server.await_listening().await?;
+        Ok(server)
+    }
+
+    /// Kills it, and starts it again at the same address.
+    pub async fn restart(&mut self) -> anyhow::Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        self.child = Self::spawn(&self.folder, &std::mem::take(&mut self.address), &self.settings)?;
+        self.await_listening().await
+    }
+
+    fn spawn(folder: &TempDir, address: &str, settings: &[String]) -> anyhow::Result<Child> {
         let mut command = Command::new(env::current_exe()?);
         let is_setting = |name: &str| name.starts_with("STOOK_") && !name.starts_with("STOOK_ETCD_");
         for (name, _) in env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
             command.env_remove(name);
         }
-        command.args(["serve", "--listen", "127.0.0.1:0", "--http", "off", "--store", &store.to_string()]);
-        command.args(["--policy", flags::policy_name(policy)]);
+        command.args(["serve", "--listen", address, "--http", "off"]).args(settings);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(fs::File::create(folder.path().join("log"))?);
         stook_agent::job::die_with_this_thread(&mut command);
-        let mut server = Self { child: command.spawn()?, folder, address: String::new() };
-        while server.address.is_empty() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-            server.check_alive()?;
-            server.address = server.logged_address().unwrap_or_default();
+        Ok(command.spawn()?)
+    }
+
+    async fn await_listening(&mut self) -> anyhow::Result<()> {
+        while self.address.is_empty() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+            self.check_alive()?;
+            self.address = self.logged_address().unwrap_or_default();
         }
-        Ok(server)
+        Ok(())
     }
 
     fn log(&self) -> String {

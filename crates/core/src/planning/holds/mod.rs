@@ -188,9 +188,16 @@ impl Review {
             .parts
             .iter()
             .filter(|part| may_guess && open_ended(part.0).next().is_some() && fits_by(sure, part, true).is_none());
-        let in_the_way = doubtful.flat_map(|(slot, _)| open_ended(*slot)).collect_vec();
+        let mut in_the_way = doubtful.flat_map(|(slot, _)| open_ended(*slot)).collect_vec();
+        if !in_the_way.is_empty()
+            && let Some(start) = sure.earliest(world, searches, &mut self.soonest, demand, &useful)
+            && start.at <= at
+        {
+            // The guess gains nothing.
+            (claim.from, claim.parts, in_the_way) = (start.at, start.parts, Vec::new());
+        }
         if in_the_way.is_empty() {
-            claim.until = if asker.end == Time::NEVER { asker.end } else { at + asker.end.since(scene.now) };
+            claim.until = if asker.end == Time::NEVER { asker.end } else { claim.from + asker.end.since(scene.now) };
         } else {
             let soonest = claim
                 .parts

@@ -52,6 +52,8 @@ impl Horizon<'_> {
     pub fn departures(&self, slot: Slot, end_of: impl Fn(&Stay) -> Time) -> SmallVec<[(Time, &Stay); 8]> {
         let (now, stays) = (self.scene.now, &self.scene.rosters.of(slot).stays);
         self.scene.meter.charge(2 + stays.len());
+        // Work that has been told to end mostly does so at once, and its deadline would drive a hold away.
+        let end_of = |stay: &Stay| if stay.leaving && self.open_ended != OpenEnded::Stays { now } else { end_of(stay) };
         let mut ends: SmallVec<[_; 8]> = stays.iter().map(|stay| (end_of(stay), stay)).collect();
         // The youngest of those without an end is expected to go first.
         ends.sort_unstable_by_key(|(end, stay)| (*end, std::cmp::Reverse(stay.since)));
