@@ -178,6 +178,28 @@ impl Connection {
         self.start(async |client| client.request_resources(bundles).await)
     }
 
+    fn update_namespace(&self, request: &str) -> PyResult<Call> {
+        let request = parse(request)?;
+        self.start(async move |client| client.update_namespace(&request).await)
+    }
+
+    fn list_namespaces(&self) -> PyResult<Call> {
+        self.start(async |client| client.list_namespaces().await)
+    }
+
+    fn delete_namespace(&self, name: String) -> PyResult<Call> {
+        self.start(async move |client| client.delete_namespace(&name).await)
+    }
+
+    fn shares(&self) -> PyResult<Call> {
+        self.start(async |client| client.shares().await)
+    }
+
+    fn usage(&self, request: &str) -> PyResult<Call> {
+        let request = parse(request)?;
+        self.start(async move |client| client.usage(&request).await)
+    }
+
     fn list_leases(&self, request: &str) -> PyResult<Call> {
         let request = parse(request)?;
         self.start(async |client| client.list_leases(request).await)

@@ -5,6 +5,7 @@
 pub mod clock;
 pub mod job_words;
 pub mod parse;
+pub mod shares;
 pub mod show;
 mod spec;
 pub mod usage;

@@ -7,7 +7,7 @@
 `stook.aio` has the same functions as coroutines.
 """
 
-from stook import _cluster, _job, _lease, _operations, _session, aio, exceptions, util
+from stook import _cluster, _job, _lease, _operations, _session, _shares, aio, exceptions, util
 from stook._answers import ArrayProgress, GroupStatus, JobStatus, Placement, Plan, Rank
 from stook._cluster import get_runtime_context
 from stook._get import get, wait
@@ -16,6 +16,7 @@ from stook._job import AsyncJob, Job
 from stook._lease import Lease, LeaseStatus, Revocation
 from stook._logs import Line
 from stook._session import is_initialized, shutdown
+from stook._shares import Namespace, Share
 from stook._spec import GroupSpec, JobRules, Rules
 from stook._steps import blocking as _blocking
 from stook._steps import then as _then
@@ -51,6 +52,11 @@ available_resources = _blocking(_cluster.available_resources)
 available_resources_per_node = _blocking(_cluster.available_resources_per_node)
 run = _blocking(_then(_job.submit, Job))
 get_job = _blocking(_then(_job.find, Job))
+set_namespace = _blocking(_shares.set_namespace)
+list_namespaces = _blocking(_shares.list_namespaces)
+delete_namespace = _blocking(_shares.delete_namespace)
+shares = _blocking(_shares.shares)
+usage = _blocking(_shares.usage)
 lease = _blocking(_lease.lease)
 list_leases = _blocking(_lease.list_leases)
 revoke_lease = _blocking(_lease.revoke_lease)
@@ -72,6 +78,7 @@ __all__ = [
     "LeaseStatus",
     "Line",
     "NameTaken",
+    "Namespace",
     "NotFound",
     "NotPlaced",
     "Placement",
@@ -81,12 +88,14 @@ __all__ = [
     "Rank",
     "Revocation",
     "Rules",
+    "Share",
     "StookError",
     "Unreachable",
     "aio",
     "available_resources",
     "available_resources_per_node",
     "cluster_resources",
+    "delete_namespace",
     "exceptions",
     "get",
     "get_current_placement_group",
@@ -97,6 +106,7 @@ __all__ = [
     "is_initialized",
     "lease",
     "list_leases",
+    "list_namespaces",
     "nodes",
     "placement_group",
     "placement_group_table",
@@ -107,7 +117,10 @@ __all__ = [
     "request_resources",
     "revoke_lease",
     "run",
+    "set_namespace",
+    "shares",
     "shutdown",
+    "usage",
     "util",
     "wait",
 ]

@@ -138,7 +138,7 @@ def _rule(key: str, value: Any) -> Any:
         case "on_node_loss":
             return "LOSS_POLICY_" + _keyword(key, value, _LOSS_POLICIES)
         case "timeout" | "max_runtime" | "keep_alive":
-            return _duration(key, value)
+            return duration(key, value)
         case "priority":
             return integer(key, value, lowest=-(2**31))
         case "min_bundles" | "count":
@@ -247,7 +247,7 @@ def time_limit(place: str, value: object) -> float:
     return math.inf if value is None else seconds(place, value)
 
 
-def _duration(place: str, value: object) -> str:
+def duration(place: str, value: object) -> str:
     if (amount := seconds(place, value)) >= 2**63:
         raise ValueError(f"{place} is too long: {amount} seconds; pass None for no limit")
     return f"{amount:.6f}s"

@@ -1,6 +1,6 @@
 """The functions of `stook` as coroutines for asyncio. They share its connection, groups and leases."""
 
-from stook import _cluster, _group, _job, _lease, _operations, _session
+from stook import _cluster, _group, _job, _lease, _operations, _session, _shares
 from stook._steps import awaitable as _awaitable
 from stook._steps import then as _then
 
@@ -22,6 +22,11 @@ available_resources = _awaitable(_cluster.available_resources)
 available_resources_per_node = _awaitable(_cluster.available_resources_per_node)
 run = _awaitable(_then(_job.submit, _job.AsyncJob))
 get_job = _awaitable(_then(_job.find, _job.AsyncJob))
+set_namespace = _awaitable(_shares.set_namespace)
+list_namespaces = _awaitable(_shares.list_namespaces)
+delete_namespace = _awaitable(_shares.delete_namespace)
+shares = _awaitable(_shares.shares)
+usage = _awaitable(_shares.usage)
 lease = _awaitable(_lease.lease)
 list_leases = _awaitable(_lease.list_leases)
 revoke_lease = _awaitable(_lease.revoke_lease)

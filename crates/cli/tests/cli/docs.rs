@@ -68,6 +68,11 @@ fn size_and_time() {
 }
 
 #[test]
+fn shares() {
+    run_page("docs/shares.md", "stook serve &\nstook agent --cluster examples/cluster.yaml &\n");
+}
+
+#[test]
 fn files() {
     run_page("docs/files.md", "");
 }

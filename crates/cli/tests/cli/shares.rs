@@ -137,3 +137,15 @@ fn a_bad_question_about_usage_is_refused_by_name() {
         assert!(stderr.contains(said), "{line}: {stderr}");
     }
 }
+
+#[test]
+fn jobs_are_use_and_count_by_how_they_ended() {
+    let site = Site::new();
+    let _server = site.serve("--agent --work-dir work");
+    site.await_output("node list", "IDLE");
+    site.ok("run --bundle CPU=0.5 --array 1-2 -- sleep 0.2");
+    site.run("run --bundle CPU=0.5 --retries 1 -- false").expect(1);
+    let row = site.json("usage")["rows"][0].clone();
+    assert_eq!(["started", "evicted", "succeeded", "failed"].map(|count| row[count].clone()), [4, 0, 2, 1], "{row}");
+    assert!(row["used_seconds"]["CPU"].as_str().unwrap().parse::<f64>().unwrap() >= 0.2, "{row}");
+}

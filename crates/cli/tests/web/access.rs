@@ -2,7 +2,8 @@ use serde_json::json;
 
 use crate::{Web, between, client, support::eventually};
 
-const PAGES: [&str; 7] = ["/", "/nodes", "/node?node=a", "/queue", "/groups", "/group?group=pg-1", "/history"];
+const PAGES: [&str; 8] =
+    ["/", "/nodes", "/node?node=a", "/queue", "/groups", "/group?group=pg-1", "/shares", "/history"];
 
 #[test]
 fn each_route_admits_exactly_its_roles_and_takes_no_write() {
@@ -32,7 +33,12 @@ fn a_user_learns_no_name_from_another_namespace() {
     assert_eq!(mine, "pg-1");
 
     for path in PAGES {
-        web.await_page(path, if path.starts_with("/nodes") { "Devices" } else { "blue/secret" });
+        let sign = match path {
+            "/nodes" => "Devices",
+            "/shares" => "blue",
+            _ => "blue/secret",
+        };
+        web.await_page(path, sign);
         let page = web.get_as("user", path).body;
         assert!(!page.contains("secret") && !page.contains("blue"), "{path}: {page}");
     }

@@ -1,13 +1,13 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::{Web, between};
+use crate::{HOSTILE, Web, between};
 
 #[test]
 fn an_empty_cluster_says_what_to_do_and_bad_links_say_what_is_wrong() {
     let web = Web::start("");
     assert!(web.page("/").contains("No node has joined yet"));
-    for path in ["/nodes?page=0", "/queue?page=18446744073709551615", "/groups?q=x", "/history?before=0"] {
+    for path in ["/nodes?page=0", "/queue?page=18446744073709551615", "/groups?q=x", "/history?before=0", "/shares"] {
         assert!(web.page(path).contains("empty\""), "{path}");
     }
     let long = format!("/history?q={}", "x".repeat(1001));
@@ -19,6 +19,7 @@ fn an_empty_cluster_says_what_to_do_and_bad_links_say_what_is_wrong() {
         ("/node?node=%1B", 400, "control"),
         ("/nodes?page=x", 400, "page"),
         ("/groups?state=done", 400, "none of created, pending"),
+        ("/shares?span=ever", 400, "none of day, hour"),
         (&long, 400, "1000 bytes"),
     ] {
         let answer = web.get(path, &[]);
@@ -109,4 +110,18 @@ fn paging_through_a_large_cluster_and_its_history_misses_nothing() {
     let wanted = all.iter().filter(|name| name.starts_with("n-1")).sorted().cloned().collect_vec();
     assert_eq!(walk("/history", "?q=JOINED+n-1").into_iter().sorted().collect_vec(), wanted);
     assert_eq!(walk("/history", "?node=n-7"), ["n-7"]);
+}
+
+#[test]
+fn the_shares_have_a_row_and_a_band_for_each_namespace() {
+    let mut web = Web::start("");
+    web.report(json!([{"name": "n", "resources": {"GPU": 8}}]));
+    web.site.ok("namespace set a --guarantee GPU=2");
+    web.create(json!({"namespace": "a", "bundles": [{"GPU": 6}]}));
+    web.create(json!({"namespace": HOSTILE, "bundles": [{"GPU": 2}]}));
+    let page = web.await_page("/shares", "<path class=\"band-1\"");
+    assert!(page.contains("GPU held") && !page.contains("<img src=x"), "{page}");
+    let figures = |title: &str| between(&page, &format!("data-label=\"{title}\">"), "</td>");
+    assert_eq!(["Guaranteed", "Held", "Borrowed"].map(figures), [["", "2"], ["2", "6"], ["2", "4"]]);
+    assert!(!web.page("/shares?q=img&span=week").contains("band-1"));
 }

@@ -133,6 +133,12 @@ impl Books {
         }
     }
 
+    pub fn count_for(&mut self, payer: Payer, runs: Runs, now: Time) {
+        self.turn(now);
+        let id = self.id_of(payer, now);
+        self.change(id, now).charge.runs.add(runs);
+    }
+
     /// Gives a record for each charge that has changed since the last call, however often it did.
     pub fn save(&mut self, now: Time, changes: &mut Vec<Change>) {
         self.turn(now);

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::Scheduler;
 use crate::{
-    Amount, Devices, Group, GroupState, Lease, Name, OpenCharge, Payer, Resource, Resources, Runs, Sheet, Statement,
-    Time, Totals, Use,
+    Amount, Devices, Group, GroupId, GroupState, Lease, Name, OpenCharge, Outcome, Payer, Resource, Resources, Runs,
+    Sheet, Statement, Time, Totals, Use,
     accounting::{Books, Source},
     placement::{Slot, share_of},
 };
@@ -67,9 +67,6 @@ impl Scheduler {
         let parts = self.reserved_by(group);
         let books = self.books.as_mut().expect("just checked");
         let was_pending = before.is_none_or(|before| before.state == GroupState::Pending);
-        if !was_pending && group.state == GroupState::Pending {
-            books.count(source, Runs { evicted: 1, ..Runs::default() }, now);
-        }
         books.book(source, parts, now);
         if was_pending && group.state == GroupState::Created {
             books.count(source, Runs { started: 1, ..Runs::default() }, now);
@@ -80,6 +77,27 @@ impl Scheduler {
                 self.lease(lease).into_iter().for_each(|view| self.charge_lease(&view.lease, true));
             }
             self.nodes_of(group).iter().for_each(|slot| self.charge_processes(slot));
+        }
+    }
+
+    /// It must come before the group is stored without its seats.
+    pub(super) fn count_eviction(&mut self, id: GroupId) {
+        if let Some(books) = &mut self.books {
+            books.count(Source::Group(id), Runs { evicted: 1, ..Runs::default() }, self.now);
+        }
+    }
+
+    /// For a job that is over, and has no seats left. An array ran nothing itself, and so counts by its members.
+    pub(super) fn count_outcome(&mut self, group: &Group, outcome: Outcome) {
+        let runs = match outcome {
+            Outcome::Succeeded => Runs { succeeded: 1, ..Runs::default() },
+            Outcome::Failed | Outcome::TimedOut | Outcome::Lost => Runs { failed: 1, ..Runs::default() },
+            Outcome::Cancelled | Outcome::Evicted => return,
+        };
+        let Some(rank) = group.job.as_ref().and_then(|job| job.attempts.last()?.ranks.first()) else { return };
+        let payer = payer(group, self.model_for(&group.spec.bundles.shape(0).resources, &rank.host.name));
+        if let Some(books) = &mut self.books {
+            books.count_for(payer, runs, self.now);
         }
     }
 

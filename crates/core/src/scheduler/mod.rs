@@ -10,6 +10,7 @@ mod charging;
 mod clock;
 mod drains;
 mod elastic;
+mod entitling;
 mod explaining;
 mod groups;
 mod jobs;

@@ -153,6 +153,7 @@ impl Scheduler {
         self.log(event, Some(&group), &nodes);
         group.vacate(|index| index >= keep);
         if keep == 0 {
+            self.count_eviction(id);
             (group.state, group.started_at) = (tenure.state_after_eviction(taker), None);
         }
         self.store(group);

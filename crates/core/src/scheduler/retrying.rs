@@ -245,6 +245,7 @@ impl Scheduler {
                     self.schedule_judging();
                 }
                 self.queue.park(class, block, self.offers.count());
+                self.note_entitlement(class, &asker);
                 self.offers.forget_dips();
                 if after.put_off > before.put_off {
                     self.queue.defer(class);

@@ -164,6 +164,7 @@ impl Scheduler {
             if sign < 0 { &mut freed } else { &mut nodes }.insert_all(&claim.nodes());
             if claim.promised {
                 self.policy.shares.count_coming(&claim.namespace, &claim.asks, sign, self.now);
+                self.check_entitlement(&claim.namespace);
             }
         }
         nodes.insert_all(&freed);

@@ -43,8 +43,10 @@ impl Scheduler {
             Stir::Relief(namespace) => {
                 // What one namespace cannot evict limits the others only beside guarantees.
                 let everyone = guarantees && self.queue.any_over_allowance();
-                let limited = self.queue.any_over_allowance() && shares.limits(namespace).is_some()
-                    || shares.has_guaranteed_room(namespace);
+                let limited = self.queue.any_over_allowance() && shares.limits(namespace).is_some();
+                if shares.has_guaranteed_room(namespace) {
+                    self.wake_entitled(namespace);
+                }
                 if everyone || limited && self.queue.line(namespace).is_some() {
                     self.offers.relieve((!everyone).then_some(namespace));
                     self.queue.cursor = None;
@@ -55,6 +57,7 @@ impl Scheduler {
                 if shares.guarantee(namespace).any(|(_, most, tab)| tab.held > most) {
                     self.queue.wake_shielded(Time::NEVER);
                 }
+                self.check_entitlement(namespace);
                 self.reorder(namespace);
             }
             Stir::UseEnded => return self.queue.wake_shielded(Time::NEVER),

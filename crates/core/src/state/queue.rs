@@ -125,6 +125,18 @@ pub struct Line {
     tiers: SmallVec<[Tier; 2]>,
     /// No group of it becomes a senior before then.
     pub next_senior: Time,
+    pub entitlement: Entitlement,
+}
+
+/// Which of a line's classes could gain by its namespace holding less. It is kept only under a guarantee.
+#[derive(Debug, Default)]
+pub struct Entitlement {
+    /// Those that may have missed a chance by being beyond the guarantee.
+    pub beyond: BTreeSet<ClassId>,
+    /// None of the others asks for more, so while this is within the guarantee, all of them are.
+    pub widest: Totals,
+    /// Guarantees are scaled to the capacity, so the rest holds for one epoch of that.
+    pub capacity_epoch: u64,
 }
 
 /// The part of a line that is in one tier.
@@ -205,7 +217,13 @@ impl Queue {
         (ticket, ripe_at): (Ticket, Time),
         precedence: Precedence,
     ) -> ClassId {
-        let line = Line { precedence, planned: precedence, tiers: SmallVec::new(), next_senior: Time::default() };
+        let line = Line {
+            precedence,
+            planned: precedence,
+            tiers: SmallVec::new(),
+            next_senior: Time::default(),
+            entitlement: Entitlement::default(),
+        };
         let line = self.lines.entry(key.namespace.clone()).or_insert(line);
         let lane = self.lanes.entry((key.tier, line.precedence)).or_insert_with(|| {
             line.tiers.push(key.tier);
@@ -249,6 +267,9 @@ impl Queue {
         if lane.heads.remove(&ticket).is_some() {
             lane.heads.extend(class.members.first_key_value().map(|(head, _)| (*head, id)));
         }
+        if class.members.is_empty() {
+            line.entitlement.beyond.remove(&id);
+        }
         if lane.tickets.is_empty() {
             self.lanes.remove(&(tier, precedence));
             line.tiers.retain(|other| *other != tier);
@@ -265,6 +286,14 @@ impl Queue {
                 (self.floor, self.dropped) = (self.heads().map(|(_, id)| self.sleeps[id].least).reduce(Gauge::min), 0);
             }
         }
+    }
+
+    /// Counts all of the namespace's classes as beyond its guarantee.
+    pub fn forget_entitlement(&mut self, namespace: &str, capacity_epoch: u64) {
+        let Some(line) = self.lines.get_mut(namespace) else { return };
+        let lanes = line.tiers.iter().filter(|tier| !tier.spare).map(|tier| &self.lanes[&(*tier, line.precedence)]);
+        let beyond = lanes.flat_map(|lane| lane.heads.values().copied()).collect();
+        line.entitlement = Entitlement { beyond, widest: Totals::default(), capacity_epoch };
     }
 
     /// Moves a namespace's line.

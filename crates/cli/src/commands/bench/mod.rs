@@ -63,6 +63,9 @@ pub struct Args {
     /// Time one caller and a restart on a full GPU cluster, with a group waiting for each node
     #[arg(long, conflicts_with_all = ["concurrency", "batch", "cluster", "fill", "waiting", "workload"])]
     busy: bool,
+    /// Spread the groups over this many namespaces, with mixed weights and half of the cluster's CPU guaranteed
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=limits::NAMESPACES as i64))]
+    namespaces: Option<u32>,
     /// look-ahead or best-fit
     #[arg(long, default_value = "look-ahead", value_parser = flags::policy)]
     policy: Policy,

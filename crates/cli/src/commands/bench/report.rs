@@ -34,6 +34,7 @@ pub struct Setting {
     pub batch: Option<u32>,
     pub fill: Option<u32>,
     pub waiting: u32,
+    pub namespaces: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -64,11 +65,13 @@ impl Latency {
 
 impl Report {
     pub fn text(&self) -> String {
-        let Setting { nodes, bundles, strategy, policy, store, concurrency, batch, fill, waiting } = &self.setting;
+        let Setting { nodes, bundles, strategy, policy, store, concurrency, batch, fill, waiting, namespaces } =
+            &self.setting;
         let cluster = [
             counted(nodes, "node"),
             fill.map(|percent| format!("{percent}% full")).unwrap_or_default(),
             when(*waiting > 0, format!("{} waiting", counted(waiting, "group"))),
+            namespaces.map(|count| counted(count, "namespace")).unwrap_or_default(),
         ];
         let calls =
             batch.map_or("one call for each create and each remove".into(), |size| format!("batches of {size}"));

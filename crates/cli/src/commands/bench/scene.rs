@@ -34,6 +34,10 @@ pub fn group(resources: Pairs, count: u32) -> GroupSpec {
     GroupSpec { bundles: vec![Bundle { resources, count: Some(count), ..Default::default() }], ..Default::default() }
 }
 
+fn team(number: u32, args: &Args) -> String {
+    args.namespaces.map(|count| format!("team-{}", number % count)).unwrap_or_default()
+}
+
 /// A number below `bound` that looks random, and is the same in every run.
 pub fn scattered(index: u32, salt: u64, bound: u32) -> u32 {
     let mixed = (u64::from(index) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(2 * salt + 1));
@@ -108,7 +112,11 @@ impl Scene {
         if nodes.is_empty() || mix.is_empty() {
             return Err(bad_input("the cluster needs a node, and the workload a `create` line"));
         }
-        Ok(Self { nodes, mix })
+        let spread = |count: u32| {
+            let specs = mix.iter().cycle().take(mix.len().max(count as usize)).zip(0..);
+            specs.map(|(spec, number)| GroupSpec { namespace: team(number, args), ..spec.clone() }).collect()
+        };
+        Ok(Self { nodes, mix: args.namespaces.map_or(mix.clone(), spread) })
     }
 
     pub async fn set_up(&self, client: &Client, args: &Args) -> anyhow::Result<()> {
@@ -120,7 +128,15 @@ impl Scene {
             self.fill(client, percent, args.groups.workload.is_some()).await?;
         }
         if args.waiting > 0 {
-            self.queue_backlog(client, args.waiting).await?;
+            self.queue_backlog(client, args).await?;
+        }
+        let (count, [cpus, _]) = (args.namespaces.unwrap_or(0), room(&client.status().await?, "CPU"));
+        for number in 0..count {
+            let guarantee = pairs([("CPU", format!("{:.4}", cpus / 2.0 / f64::from(count)))]);
+            let weight = Some(f64::from(1 + number % 4));
+            client
+                .set_namespace(&v1::Namespace { name: team(number, args), guarantee, weight, ..Default::default() })
+                .await?;
         }
         Ok(())
     }
@@ -154,16 +170,17 @@ impl Scene {
     }
 
     /// A sixth of the shapes ask for more than a whole slot, and so can never fit.
-    async fn queue_backlog(&self, client: &Client, count: u32) -> anyhow::Result<()> {
+    async fn queue_backlog(&self, client: &Client, args: &Args) -> anyhow::Result<()> {
         for nodes in self.nodes.chunks(limits::BUNDLES_PER_GROUP as usize) {
             let holder = client.create_group(group(pairs([(SLOT, "1".into())]), nodes.len() as u32)).await?;
             ensure!(holder.state() == GroupState::Created, "the backlog could not be set up: {}", holder.explanation);
         }
-        let mut shapes = (1..=1000).cycle().map(|step| {
+        let mut shapes = (1..=1000).cycle().zip(0..).map(|(step, number)| {
             let mut resources = self.mix[0].bundles[0].resources.clone();
             resources.insert(SLOT.into(), Amount(12 * step).to_string());
-            group(resources, 1)
+            GroupSpec { namespace: team(scattered(number, 2, u32::MAX), args), ..group(resources, 1) }
         });
+        let count = args.waiting;
         for size in iter::repeat_n(10_000, count as usize / 10_000).chain([count as usize % 10_000]) {
             let queued = client.create_groups(shapes.by_ref().take(size).collect()).await;
             queued.into_iter().try_for_each(|group| group.map(drop))?;
@@ -192,6 +209,7 @@ impl Scene {
             batch: args.batch,
             fill: args.fill,
             waiting: args.waiting,
+            namespaces: args.namespaces,
         }
     }
 }

@@ -139,6 +139,7 @@ impl Scheduler {
             GroupState::Removed { at, .. } => self.store(Group { state: GroupState::Removed { at, cause }, ..group }),
             _ => self.retire(group, cause),
         };
+        self.count_outcome(&group, cause.outcome());
         for follower in self.jobs.followers.of(group.id).collect_vec() {
             match self.groups.group(follower).state.is_removed() {
                 true => {}

@@ -3,9 +3,11 @@
 //! Pages are written here, from `templates/`, which escape all text. They work without a script; `assets/live.js` fetches
 //! the open page again and patches in what changed. Links are relative, so a proxy may serve them under any path.
 
+mod chart;
 mod groups;
 mod history;
 mod map;
+mod namespaces;
 mod nodes;
 mod overview;
 mod search;
@@ -41,6 +43,7 @@ pub(super) fn routes() -> impl Iterator<Item = (&'static str, MethodRouter<Site>
         ("/queue", get(groups::queue)),
         ("/groups", get(groups::list)),
         ("/group", get(groups::one)),
+        ("/shares", get(namespaces::page)),
         ("/history", get(history::page)),
         ("/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css"))),
         ("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js"))),

@@ -25,6 +25,9 @@ pub struct Search {
     pub group: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub node: String,
+    /// Of the chart.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub span: String,
     /// Counts from 1.
     pub page: Option<usize>,
     /// Only history before this sequence number.

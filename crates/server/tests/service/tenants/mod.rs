@@ -299,6 +299,7 @@ async fn no_text_of_one_tenant_reaches_another() {
         "ListLeases",
         "GetShares",
         "usage",
+        "shares",
         "./",
         "queue",
         "groups",
