@@ -169,7 +169,7 @@ def _rule(key: str, value: Any) -> Any:
             if not isinstance(value, tuple) or len(value) != 2:
                 raise _wrong_type(key, "a signal and a time, such as ('USR1', 60)", value)
             name = value[0].name if isinstance(value[0], signal.Signals) else text("warn_signal[0]", value[0])
-            return {"signal": name.upper().removeprefix("SIG"), "before": _duration("warn_signal[1]", value[1])}
+            return {"signal": name.upper().removeprefix("SIG"), "before": duration("warn_signal[1]", value[1])}
         case _:
             return text(key, value)
 
