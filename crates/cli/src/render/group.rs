@@ -93,9 +93,9 @@ pub fn details(group: &v1::Group) -> String {
         ("Eviction", eviction.unwrap_or_default()),
     ];
     let facts = facts(head.into_iter().chain(job_words::facts(group)).chain(group_facts(spec)).chain(times));
-    // How a placement was chosen is among no reasons.
-    let tells_how = group.decision.is_some() && group.state() == v1::GroupState::Created;
-    let why = if tells_how { group.explanation.clone() } else { explanation(&group.explanation, &group.reasons) };
+    // How a placement was chosen follows the last reason.
+    let how = group.reasons.last().and_then(|last| group.explanation.rsplit_once(&last.text)).unwrap_or_default().1;
+    let why = paragraphs([explanation(&group.explanation, &group.reasons), how.trim().into()]);
     paragraphs([
         facts,
         why,

@@ -82,6 +82,7 @@ fn a_rack_is_drained_with_a_reason_that_its_groups_see() {
     site.ok("group create --name g --bundle GPU=1 --strategy STRICT_SPREAD --selector rack=r1 --count 2");
     assert_says(&site.ok("node drain --selector rack=r1 --deadline 2h --reason fans"), &["Drained 2 nodes: a-0, a-1."]);
     assert_says(&site.ok("group get g"), &["Its nodes `a-0` and `a-1` are drained (fans), with a deadline in 1h 59m."]);
+    assert_says(&site.ok("group explain g"), &["- Its nodes", "\n\nChosen by"]);
     site.ok("group create --bundle GPU=1 --selector rack=r1 --max-runtime 1h --timeout 0");
     site.run("group create --bundle GPU=1 --selector rack=r1 --max-runtime 3h --timeout 0").expect(3);
 

@@ -322,11 +322,14 @@ impl Display for Reason {
             Self::Broken { missing, of } => {
                 write!(f, "It lost hardware, and {missing} of its {} must be placed again.", counted(*of, "bundle"))
             }
-            Self::Growing { placed, of, spare: true } => {
-                write!(f, "It has {placed} of its {of} bundles. The rest are spare, and get room that no waiting group can use.")
-            }
-            Self::Growing { placed, of, spare: false } => {
-                write!(f, "It has {placed} of its {of} bundles. The rest were added, and wait for room together.")
+            Self::Growing { placed, of, spare, never } => {
+                write!(f, "It has {placed} of its {of} bundles. ")?;
+                f.write_str(match (spare, never) {
+                    (true, false) => "The rest are spare, and get room that no waiting group can use.",
+                    (true, true) => "The rest are spare, and no more would fit even if nothing else ran.",
+                    (false, false) => "The rest were added, and wait for room together.",
+                    (false, true) => "The rest were added, and would not all fit even if nothing else ran.",
+                })
             }
             Self::Draining { nodes, reason, deadline, fate } => {
                 let count = nodes.count as u64;

@@ -243,6 +243,8 @@ pub enum Reason {
         placed: u32,
         of: u32,
         spare: bool,
+        /// What it wants next would not fit beside them if nothing else ran.
+        never: bool,
     },
     /// The group has bundles on nodes that share one drain. `deadline` comes with the time that is left.
     Draining {

@@ -25,8 +25,7 @@ impl Scheduler {
     ///
     /// Verdicts that a slice of work does not cover are those last known, until the chores have caught up.
     pub fn backlog(&mut self) -> Vec<Backlog> {
-        let heads =
-            self.queue.heads().filter(|(head, _)| self.groups.group(head.group).state.is_waiting()).collect_vec();
+        let heads = self.queue.heads().filter(|(head, _)| self.groups.group(head.group).is_short()).collect_vec();
         let end = self.slice_end();
         let backlog = |(head, id): (Ticket, ClassId)| {
             let class = self.queue.class(id);
@@ -44,7 +43,7 @@ impl Scheduler {
 
     /// Sorts the waiting groups as the queue does. `None` for a group that does not wait.
     pub fn queue_key(&self, id: GroupId) -> Option<QueueKey> {
-        let wait = self.groups.wait(id).filter(|_| self.groups.group(id).state.is_waiting())?;
+        let wait = self.groups.wait(id).filter(|_| self.groups.group(id).is_short())?;
         let key = &self.queue.class(wait.class).key;
         Some(QueueKey(key.tier, self.queue.line(&key.namespace)?.precedence, wait.ticket))
     }

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{Scheduler, verdicts::verdict_of};
 use crate::{
-    Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, Name, Namespace, Plan, Reason, Refusal, Resource,
-    Seat, Time, Total, Unavailable, Verdict,
+    Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, GroupState, Name, Namespace, Plan, Reason, Refusal,
+    Resource, Seat, Time, Total, Unavailable, Verdict,
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
     planning::{Claim, Planner, Way, WhatIf},
@@ -155,15 +155,16 @@ impl Scheduler {
     }
 
     fn diagnose(&mut self, group: &Group, asker: &Asker, demand: &Arc<Demand>, verdict: Verdict) -> Explanation {
-        let mut reasons = Vec::new();
+        let (mut reasons, never) = (Vec::new(), verdict == Verdict::Never && self.never_fits(group, demand));
         if asker.rank.tier.is_repair() {
             reasons.push(Reason::Broken { missing: demand.count(), of: group.floor() });
         } else if group.holds_room() {
             let (placed, of) = (group.size(), group.spec.bundles.len());
-            reasons.push(Reason::Growing { placed, of, spare: asker.rank.tier.spare });
+            reasons.push(Reason::Growing { placed, of, spare: asker.rank.tier.spare, never });
         }
         let limits = self.limits_against(asker);
-        let (limited, free) = (!limits.is_empty(), verdict != Verdict::Never || !self.never_fits(group, demand));
+        // The empty cluster lacks the bundles that a growing group has, so what is free says more.
+        let (limited, free) = (!limits.is_empty(), !never || group.state == GroupState::Created);
         reasons.extend(limits);
         if limited && free {
             return Explanation { verdict, reasons };
@@ -179,7 +180,7 @@ impl Scheduler {
             }
         }
         // A group that is beyond repair does not fit afresh either, and that is the simpler thing to say.
-        let whole = (!free && group.state.is_waiting()).then(|| self.whole_demand(group));
+        let whole = (!free).then(|| self.whole_demand(group));
         let (demand, when) = (whole.as_ref().unwrap_or(demand), if free { When::Now } else { When::Empty });
         let Planner { scene, world, withheld, .. } = self.planner();
         let (mut view, _) = WhatIf::view_for(world, &scene, withheld, asker, None);

@@ -11,7 +11,7 @@ const DRAINS_TOLD: usize = 3;
 impl Scheduler {
     pub(super) fn outlook(&self, group: &Group) -> Vec<Reason> {
         let (mut silent, mut drains) = (NodeSet::default(), BTreeMap::<(Time, &Name), NodeSet>::new());
-        for slot in self.nodes_of(group).iter() {
+        for slot in self.slots_from(group, 0) {
             if self.ledger.account(slot).silent && !self.awaited.contains(slot) {
                 silent.insert(slot);
             }

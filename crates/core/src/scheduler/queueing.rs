@@ -140,7 +140,7 @@ impl Scheduler {
 
     /// The waiting groups in the order in which room is offered to them, but for those within a guarantee.
     pub fn waiting(&self, wanted: impl Fn(&Name) -> bool) -> impl Iterator<Item = &Arc<Group>> {
-        self.queue.groups(wanted).map(|id| self.groups.group(id)).filter(|group| group.state.is_waiting())
+        self.queue.groups(wanted).map(|id| self.groups.group(id))
     }
 
     pub fn waiting_count(&self) -> usize {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Scheduler;
 use crate::{
     Change, Group, GroupId, GroupState, Invalid, Key, Record, RemovalCause, Settings, Time,
-    placement::{Demand, NodeSet, Recent},
+    placement::{Demand, NodeSet, Recent, Slot},
     policy::Held,
     state::{ledger::Holding, timers::Timer},
 };
@@ -220,8 +220,13 @@ impl Scheduler {
 
     /// The nodes of its bundles from the one at index `first` on.
     pub(super) fn nodes_from(&self, group: &Group, first: u32) -> NodeSet {
+        self.slots_from(group, first).collect()
+    }
+
+    /// The same without the cost of a set, so a node may come again.
+    pub(super) fn slots_from<'a>(&'a self, group: &'a Group, first: u32) -> impl Iterator<Item = Slot> + 'a {
         let seats = group.seats.iter().skip(first as usize);
         let hosts = seats.filter_map(|seat| seat.host.as_ref()).dedup_by(|a, b| Arc::ptr_eq(a, b));
-        hosts.filter_map(|host| self.world.fleet.slot(&host.name)).collect()
+        hosts.filter_map(|host| self.world.fleet.slot(&host.name))
     }
 }

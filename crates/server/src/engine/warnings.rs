@@ -32,7 +32,7 @@ impl Warnings {
         self.spent = self.spent.saturating_sub(now.since(mem::replace(&mut self.last, now)).as_secs());
         let mut kinds = HashMap::<_, Vec<&Group>>::new();
         for id in mem::take(&mut self.overdue).into_iter().sorted().dedup() {
-            let Some(group) = scheduler.group(id).filter(|group| group.state.is_waiting()) else { continue };
+            let Some(group) = scheduler.group(id).filter(|group| group.is_short()) else { continue };
             // What a broken group lacks is its own.
             let own = (!group.seats.is_empty()).then_some(id);
             let kind = (&group.spec.bundles, &group.spec.layout, &group.spec.namespace, group.priority, own);

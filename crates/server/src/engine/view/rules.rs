@@ -446,7 +446,7 @@ impl Veil for Reason {
             | UnavailableNodes { why: _, nodes: _ }
             | Searching
             | Broken { missing: _, of: _ }
-            | Growing { placed: _, of: _, spare: _ }
+            | Growing { placed: _, of: _, spare: _, never: _ }
             | Draining { nodes: _, reason: _, deadline: _, fate: _ }
             | OnSilentNodes { nodes: _ }
             | Autoscaler

@@ -92,7 +92,7 @@ pub(super) async fn queue(visit: Visit) -> Page {
     };
     let seen: Vec<(usize, Seen)> = site.api.term()?.steps(Lane::Calls, explain_one).await?;
     // The list was chosen from a copy, and some may have left the queue since.
-    let (waiting, left): (Vec<_>, Vec<_>) = seen.into_iter().partition(|(_, seen)| seen.group.state.is_waiting());
+    let (waiting, left): (Vec<_>, Vec<_>) = seen.into_iter().partition(|(_, seen)| seen.group.is_short());
     gone.extend(left.into_iter().filter(|_| visit.search.has_words()).map(|(_, seen)| seen.group));
     let sees_all = visit.caller.own_namespaces().is_none();
     visit
