@@ -272,19 +272,30 @@ impl Shares {
         self.team(namespace).map_or(0.0, |team| self.dominant(team, now, ahead) / Total::from(team.weight()).as_f64())
     }
 
+    /// What holding `asks` for `span` would add to `had`.
+    pub fn would_have(&self, namespace: &str, asks: &Totals, span: Duration) -> f64 {
+        let share =
+            |(resource, amount): (&Resource, Total)| self.of_cluster(resource, amount.as_f64() * span.as_secs_f64());
+        let weight = self.team(namespace).map_or(1.0, |team| Total::from(team.weight()).as_f64());
+        asks.iter().map(share).fold(0.0, f64::max) / weight
+    }
+
     fn dominant(&self, team: &Team, now: Time, ahead: Duration) -> f64 {
         let share = |(resource, tab): (&Resource, &Tab)| {
-            let supply = self.supply(resource);
-            // All of a resource that one node has is as much as that node, and no more.
-            let reach = if matches!(resource, Resource::Custom(_)) { supply.nodes } else { self.nodes };
-            let had = tab.had(now) + tab.held.as_f64() * ahead.as_secs_f64();
-            if supply.nodes == 0 {
-                0.0
-            } else {
-                had / supply.capacity.as_f64() * f64::from(reach) / f64::from(self.nodes)
-            }
+            self.of_cluster(resource, tab.had(now) + tab.held.as_f64() * ahead.as_secs_f64())
         };
         team.tabs().map(share).fold(0.0, f64::max)
+    }
+
+    fn of_cluster(&self, resource: &Resource, amount: f64) -> f64 {
+        let supply = self.supply(resource);
+        // All of a resource that one node has is as much as that node, and no more.
+        let reach = if matches!(resource, Resource::Custom(_)) { supply.nodes } else { self.nodes };
+        if supply.nodes == 0 {
+            0.0
+        } else {
+            amount / supply.capacity.as_f64() * f64::from(reach) / f64::from(self.nodes)
+        }
     }
 
     pub fn rivals(&self, now: Time, waits: impl Fn(&Name) -> bool) -> Rivals {

@@ -11,6 +11,7 @@ mod clock;
 mod drains;
 mod elastic;
 mod entitling;
+mod expecting;
 mod explaining;
 mod groups;
 mod jobs;

@@ -1,6 +1,6 @@
-//! Keeps two plans of the queue up to date: the holds, and the expected starts.
+//! Keeps the holds up to date.
 //!
-//! Each is made anew whenever something has changed, one group at a step. After each, its maker rests for a multiple of
+//! Their plan is made anew whenever something has changed, one group at a step. After that, its maker rests for a multiple of
 //! the work that it took, so planning takes a bounded part of the time on a cluster of any size.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use hashbrown::HashMap;
 use itertools::Itertools;
 
-use super::{Scheduler, stirring::Stir};
+use super::{Scheduler, expecting::Expectations, stirring::Stir};
 use crate::{
     GroupId, Name, Time,
     placement::NodeSet,
@@ -21,14 +21,12 @@ use crate::{
 const HEAD_START: u64 = 200_000;
 /// A small cluster's holds are reviewed at each change, and a large one's every few seconds.
 const REST_MICROS_PER_STEP: u64 = 40;
-const ROSTERS_AT_A_STEP: usize = 256;
-/// The expected starts of the groups further back are left unknown.
-const MOST_STEPS_EXPECTING: u64 = 10_000_000;
+pub(super) const ROSTERS_AT_A_STEP: usize = 256;
 
 /// Keeps one kind of work to a small part of the time.
 #[derive(Debug, Default)]
-struct Rest {
-    until: Time,
+pub(super) struct Rest {
+    pub until: Time,
 }
 
 impl Rest {
@@ -36,7 +34,7 @@ impl Rest {
     const SAVED: Duration = Duration::from_secs(20);
     const LONGEST: Duration = Duration::from_secs(30);
 
-    fn earn(&mut self, pause: Duration, now: Time) {
+    pub fn earn(&mut self, pause: Duration, now: Time) {
         self.until = (self.until.max(now - Self::SAVED) + pause).min(now + Self::LONGEST);
     }
 }
@@ -61,11 +59,7 @@ pub(super) struct Plans {
     holds_rest: Rest,
     /// Some group is due a hold, so any change calls for a review.
     contested: bool,
-    expecting: Option<Walk>,
-    expecting_rest: Rest,
-    expected: HashMap<GroupId, Time>,
-    /// The revision from which `expected` was planned.
-    expected_at: Option<u64>,
+    pub expectations: Expectations,
 }
 
 impl Scheduler {
@@ -86,19 +80,19 @@ impl Scheduler {
     /// For when nobody waits any more.
     pub(super) fn forget_plans(&mut self) {
         self.timers.set(Timer::Review, None);
-        (self.plans.holds, self.plans.expecting, self.plans.contested) = (None, None, false);
-        self.plans.expected = HashMap::new();
+        (self.plans.holds, self.plans.contested) = (None, false);
+        self.plans.expectations.forget();
     }
 
     pub(super) fn begin_review(&mut self) {
         match self.plans.holds {
             // It rests on what has changed since, so another must follow.
             Some(_) => self.timers.set(Timer::Review, Some(self.now + Duration::from_secs(1))),
-            None => (self.plans.holds, self.plans.contested) = (Some(self.walk(Purpose::Holds)), true),
+            None => (self.plans.holds, self.plans.contested) = (Some(self.walk()), true),
         }
     }
 
-    fn walk(&mut self, purpose: Purpose) -> Walk {
+    fn walk(&mut self) -> Walk {
         self.reorder_all();
         let alone = self.queue.lines().len() == 1;
         let precedence = |(name, line): (&Name, &crate::state::queue::Line)| {
@@ -108,7 +102,7 @@ impl Scheduler {
             )
         };
         Walk {
-            review: Review::new(purpose, &self.claims),
+            review: Review::new(Purpose::Holds, &self.claims),
             precedences: self.queue.lines().map(precedence).collect(),
             cursor: None,
             followers: BTreeSet::new(),
@@ -120,7 +114,7 @@ impl Scheduler {
     /// One step of the review of the holds. It is `urgent` only for as long as its head start lasts.
     pub(super) fn review_holds(&mut self, urgent: bool) -> bool {
         let Some(mut walk) = self.plans.holds.take_if(|walk| !urgent || walk.steps < HEAD_START) else { return false };
-        if self.step(&mut walk, Purpose::Holds) {
+        if self.step(&mut walk) {
             self.plans.holds = Some(walk);
             return true;
         }
@@ -178,9 +172,9 @@ impl Scheduler {
     }
 
     /// Plans the next group. False once there is none.
-    fn step(&mut self, walk: &mut Walk, purpose: Purpose) -> bool {
+    fn step(&mut self, walk: &mut Walk) -> bool {
         let began = self.meter.read();
-        let head = self.next_due(walk, purpose);
+        let head = self.next_due(walk);
         let next = walk.followers.first().copied().into_iter().chain(head).min();
         if let Some(rank) = next
             && !self.refresh_rosters(ROSTERS_AT_A_STEP)
@@ -188,20 +182,20 @@ impl Scheduler {
             if !walk.followers.remove(&rank) {
                 walk.cursor = Some(rank);
             }
-            self.plan_one(walk, rank, purpose);
+            self.plan_one(walk, rank);
         }
         walk.steps += self.meter.read() - began;
         next.is_some()
     }
 
     /// The next class that a cheap look does not rule out.
-    fn next_due(&self, walk: &mut Walk, purpose: Purpose) -> Option<Rank> {
+    fn next_due(&self, walk: &mut Walk) -> Option<Rank> {
         let mut cursor = walk.cursor;
         let mut heads = self.stretches(cursor).take_while(|stretch| !stretch.rank.tier.spare).flatten();
         let due = heads.find(|(rank, id)| {
             self.meter.charge(2);
             let class = self.queue.class(*id);
-            let due = self.is_due(walk, *id, *rank, purpose)
+            let due = self.is_due(walk, *id, *rank)
                 && self.policy.shares.guarantees(&class.key.namespace, &class.asks) != rank.beyond_guarantee;
             cursor = if due { cursor } else { Some(*rank) };
             due
@@ -210,7 +204,7 @@ impl Scheduler {
         due.map(|(rank, _)| rank)
     }
 
-    fn is_due(&self, walk: &mut Walk, id: ClassId, rank: Rank, purpose: Purpose) -> bool {
+    fn is_due(&self, walk: &mut Walk, id: ClassId, rank: Rank) -> bool {
         let class = self.queue.class(id);
         let pool = class.pool.filter(|(epoch, _)| *epoch == self.capacity_epoch).map(|(_, pool)| pool);
         if !walk.review.has_space(pool, &class.key.namespace, &class.asks) || class.key.now_or_never {
@@ -220,7 +214,7 @@ impl Scheduler {
         if walk.review.has_planned(pool) {
             ripe_at = ripe_at + delay_of_a_further_hold(class.key.max_runtime);
         }
-        if purpose == Purpose::Holds && ripe_at > self.now {
+        if ripe_at > self.now {
             walk.review.outdated_at = walk.review.outdated_at.min(ripe_at);
             return false;
         }
@@ -228,57 +222,48 @@ impl Scheduler {
         class.never != Some((self.capacity_epoch, true))
     }
 
-    fn plan_one(&mut self, walk: &mut Walk, rank: Rank, purpose: Purpose) {
+    fn plan_one(&mut self, walk: &mut Walk, rank: Rank) {
         let id = rank.ticket.group;
-        let Some((class, since)) = self.groups.wait(id).map(|wait| (wait.class, wait.since)) else { return };
-        let (group, demand) = (self.groups.group(id).clone(), self.queue.class(class).key.demand.clone());
-        let known = self.queue.class(class).pool.filter(|(epoch, _)| *epoch == self.capacity_epoch);
-        let pool = known.map_or_else(|| Pool::of(&self.world, &demand), |(_, pool)| pool);
-        self.queue.class_mut(class).pool = Some((self.capacity_epoch, pool));
-        self.meter.charge(30);
-        if walk.review.claims.of(id).is_some() || !self.is_due(walk, class, rank, purpose) {
+        let Some(class) = self.groups.wait(id).map(|wait| wait.class) else { return };
+        let pool = self.pool_of(class);
+        if walk.review.claims.of(id).is_some() || !self.is_due(walk, class, rank) {
             return;
         }
-        let mut asker = self.asker(&group);
-        if self.is_never(class) || self.policy.final_shortage(&asker).is_some() {
-            return;
-        }
-        if let Some(precedence) = walk.precedences.get(&asker.namespace) {
-            asker.rank.precedence = Precedence { since: asker.rank.precedence.since, ..*precedence };
-        }
-        let ripe_at = group.waiting_since() + self.settings.hold_after;
-        let patience = self.policy.run_times.patience(self.settings.hold_limit, since.min(ripe_at), ripe_at, self.now);
-        if walk.review.plan(self.planner(), &asker, (&demand, pool), &patience) {
+        let precedence = walk.precedences.get(&self.queue.class(class).key.namespace).copied();
+        if self.plan_member(&mut walk.review, id, pool, precedence) {
             walk.followers
                 .extend(self.queue.class(class).member_after(rank.ticket).map(|ticket| Rank { ticket, ..rank }));
         }
     }
 
-    /// When a waiting group will start, going by time limits and the groups ahead of it. `None` where that is a guess.
-    ///
-    /// On a busy server the answer may be some seconds old, or come only with a later call.
-    pub fn expected_start(&mut self, id: GroupId) -> Option<Time> {
-        self.groups.wait(id)?;
-        let rested = !self.chores.sliced || self.plans.expecting_rest.until <= self.now;
-        if self.plans.expected_at != Some(self.revision) && self.plans.expecting.is_none() && rested {
-            self.plans.expected_at = Some(self.revision);
-            self.plans.expecting = Some(self.walk(Purpose::Expectations));
-            let limit = self.slice_end();
-            while self.meter.read() < limit && self.expect_next() {}
-            self.chores.behind |= self.plans.expecting.is_some();
-        }
-        let promised = self.claims.of(id).filter(|claim| claim.promised).and(self.timers.get(Timer::GraceOver(id)));
-        promised.or_else(|| self.plans.expected.get(&id).copied()).filter(|start| *start > self.now)
+    pub(super) fn pool_of(&mut self, class: ClassId) -> Pool {
+        self.meter.charge(30);
+        let class = self.queue.class_mut(class);
+        let known = class.pool.filter(|(epoch, _)| *epoch == self.capacity_epoch);
+        let pool = known.map_or_else(|| Pool::of(&self.world, &class.key.demand), |(_, pool)| pool);
+        class.pool = Some((self.capacity_epoch, pool));
+        pool
     }
 
-    pub(super) fn expect_next(&mut self) -> bool {
-        let Some(mut walk) = self.plans.expecting.take() else { return false };
-        if walk.steps < MOST_STEPS_EXPECTING && self.step(&mut walk, Purpose::Expectations) {
-            self.plans.expecting = Some(walk);
-        } else {
-            self.plans.expected = walk.review.claims.holds().map(|claim| (claim.group(), claim.from)).collect();
-            self.plans.expecting_rest.earn(Duration::from_micros(walk.steps), self.now);
+    /// Gives a waiting group its place in the plan, with its namespace at `precedence`. False if its equals need not ask.
+    pub(super) fn plan_member(
+        &mut self,
+        review: &mut Review,
+        id: GroupId,
+        pool: Pool,
+        precedence: Option<Precedence>,
+    ) -> bool {
+        let Some((class, since)) = self.groups.wait(id).map(|wait| (wait.class, wait.since)) else { return false };
+        let (group, demand) = (self.groups.group(id).clone(), self.queue.class(class).key.demand.clone());
+        let mut asker = self.asker(&group);
+        if self.is_never(class) || self.policy.final_shortage(&asker).is_some() {
+            return false;
         }
-        true
+        if let Some(precedence) = precedence {
+            asker.rank.precedence = Precedence { since: asker.rank.precedence.since, ..precedence };
+        }
+        let ripe_at = group.waiting_since() + self.settings.hold_after;
+        let patience = self.policy.run_times.patience(self.settings.hold_limit, since.min(ripe_at), ripe_at, self.now);
+        review.plan(self.planner(), &asker, (&demand, pool), &patience)
     }
 }

@@ -46,6 +46,21 @@ fn a_start_counts_a_drain_that_comes_first() {
     assert_eq!(hours(&mut rig, "too-long"), Some(5.));
 }
 
+#[test]
+fn namespaces_take_turns_as_they_will() {
+    let mut rig = Rig::new("n GPU=8");
+    rig.create(limited("runs", "GPU=8", HOUR));
+    let names = ["a1", "a2", "a3", "b1", "b2", "b3"];
+    for name in names {
+        rig.create(GroupSpec { namespace: name[..1].into(), ..limited(name, "GPU=8", HOUR) });
+    }
+    assert_eq!(names.map(|name| hours(&mut rig, name).unwrap()), [1., 3., 5., 2., 4., 6.]);
+    for (hour, name) in (1..).zip(["a1", "b1", "a2", "b2", "a3", "b3"]) {
+        rig.until(hour * HOUR);
+        assert_eq!(rig.states(name), "created");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(60))]
 

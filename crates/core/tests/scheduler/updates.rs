@@ -35,7 +35,7 @@ fn added_bundles_keep_the_rules_and_wait_together() {
     assert_eq!(rig.explain("g").verdict, Verdict::Never);
     assert_eq!(rig.scheduler.status().waiting.first, [rig.get("g")]);
     assert!(rig.explain("g").to_string().starts_with("It has 4 of its 6 bundles. The rest were added, and would not"));
-    assert_says(rig.explain("g"), &["needs 1 GPU on one node, and the most free on any is 0"]);
+    assert_says(rig.explain("g"), &["needs 2 GPU within one `rack`, and the best, `x`, has 1 free"]);
     rig.update("g", count(1)).unwrap();
     assert_eq!((rig.seats("g"), rig.scheduler.waiting_count()), ("a a".into(), 0));
 }
