@@ -24,7 +24,7 @@ mod state;
 pub use accounting::{Statement, Sum};
 pub use forecast::Forecast;
 pub use model::*;
-pub use scheduler::{Backlog, QueueKey, Scheduler, Submission};
+pub use scheduler::{Backlog, Mirror, QueueKey, Scheduler, Submission};
 pub use state::searches::{SearchJob, SearchResult};
 
 /// Property tests run the same cases every time.

@@ -11,6 +11,7 @@ mod commit;
 mod config;
 mod engine;
 mod failure;
+mod front_end;
 mod grpc;
 mod http;
 pub mod limits;
@@ -24,4 +25,5 @@ mod tasks;
 
 pub use config::{Config, Security, TlsFiles};
 pub use failure::Failure;
+pub use front_end::{Desk, Election, FrontEnd};
 pub use server::Server;

@@ -4,12 +4,11 @@ use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
 
 use anyhow::Context;
 use hyper_util::service::TowerToHyperService;
-use stook_store::Location;
 use tokio::{sync::oneshot, task::spawn_blocking};
 use tracing::{error, info, warn};
 
 use crate::{
-    Config,
+    Config, Election, FrontEnd,
     access::{Door, Keyring, LocalUsers},
     grpc::{Api, Gate},
     http,
@@ -34,7 +33,12 @@ pub struct Server {
 
 impl Server {
     /// With a data folder, returns once the server answers. With etcd it may stand by.
-    pub async fn start(mut config: Config) -> anyhow::Result<Self> {
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        Self::start_with(config, None).await
+    }
+
+    /// With an `election`, it stands by until it has won.
+    pub async fn start_with(mut config: Config, election: Option<Arc<dyn Election>>) -> anyhow::Result<Self> {
         config.validate()?;
         let certificate = config.security.tls.clone().map(Certificate::open).transpose()?.map(Arc::new);
         let keyring = config.security.credentials.clone().map(Keyring::open).transpose()?.map(Arc::new);
@@ -51,7 +55,7 @@ impl Server {
         let (location, options) = (config.store.clone(), config.store_options.clone());
         let store = spawn_blocking(move || stook_store::open(&location, options)).await??;
 
-        let supervisor = Arc::new(Supervisor::new(store, config.clone()));
+        let supervisor = Arc::new(Supervisor::new(store, config.clone(), election));
         let (api, tasks) = (Api::new(supervisor.clone(), &config), Tasks::default());
         let gate = Gate::new(api.clone(), &tasks)?;
         let ((ended, leading), leader) = (oneshot::channel(), supervisor.clone());
@@ -69,7 +73,7 @@ impl Server {
         }
 
         let server = Self { address, http_address, supervisor, leading, tasks };
-        if matches!(config.store, Location::Folder(_)) {
+        if server.supervisor.is_alone() {
             let mut role = server.supervisor.role();
             if role.wait_for(|role| !matches!(role, Role::Loading)).await.is_ok_and(|role| role.is_stopped()) {
                 return server.stop().await.and_then(|()| None.context("the server stopped"));
@@ -96,6 +100,10 @@ impl Server {
 
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
+    }
+
+    pub fn front_end(&self) -> FrontEnd {
+        FrontEnd(self.supervisor.clone())
     }
 
     /// Resolves if the server cannot go on. `stop` then says why.

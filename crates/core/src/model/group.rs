@@ -4,6 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{Devices, GroupId, GroupName, GroupSpec, Job, Name, Shape, Time, Totals};
 
+/// The owner of the groups that mirror pods. No credential or Unix user has this name.
+pub const MIRROR_OWNER: Name = arcstr::literal!("system:kubernetes");
+
 /// Who asks for a group, and in which request.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Origin {
@@ -116,6 +119,11 @@ pub enum Want {
 impl Group {
     pub fn name(&self) -> GroupName {
         GroupName { id: self.id, namespace: self.spec.namespace.clone(), name: self.spec.name.clone() }
+    }
+
+    /// See `Mirror`.
+    pub fn is_mirror(&self) -> bool {
+        self.owner == MIRROR_OWNER
     }
 
     /// When the scheduler knows that the group will give up its room.

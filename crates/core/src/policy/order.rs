@@ -181,7 +181,7 @@ impl Policy {
         let spec = &group.spec;
         let end = group.end_if_started(now);
         let gives_way_at = match self.shares.min_runtime(&spec.namespace) {
-            _ if !spec.preemptible || group.holds_room() => end,
+            _ if !spec.preemptible || group.holds_room() || group.is_mirror() => end,
             Duration::ZERO => Time::default(),
             safe_for => end.min(now + safe_for),
         };

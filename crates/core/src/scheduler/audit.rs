@@ -52,8 +52,10 @@ impl Scheduler {
         let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));
         let (name, mut room, mut reserved) = (node.name(), Room::of(node), Room::default());
         for (id, holding) in account.tenants().flat_map(|(id, holdings)| holdings.iter().map(move |h| (id, h))) {
-            ensure!(node.loss.is_none(), "{id} has a bundle on the lost node {name}");
-            ensure!(room.take_on(&holding.shape.resources, holding.gpus), "{name} is overbooked");
+            if !self.is_mirror(id) {
+                ensure!(node.loss.is_none(), "{id} has a bundle on the lost node {name}");
+                ensure!(room.take_on(&holding.shape.resources, holding.gpus), "{name} is overbooked");
+            }
             reserved.give_back(&holding.shape.resources, holding.gpus);
             let seat = self.group(id).and_then(|group| group.seats.get(holding.index as usize));
             let seated = seat.is_some_and(|seat| {

@@ -58,7 +58,11 @@ impl Scheduler {
     /// The group that a create would make.
     pub(super) fn next_group(&self, spec: Arc<GroupSpec>, origin: Origin) -> Result<Group, Refusal> {
         self.policy.allow_priority(&spec.namespace, spec.priority)?;
-        Ok(Group {
+        Ok(self.blank_group(spec, origin))
+    }
+
+    pub(super) fn blank_group(&self, spec: Arc<GroupSpec>, origin: Origin) -> Group {
+        Group {
             id: GroupId(self.counters.group + 1),
             priority: spec.priority,
             spec,
@@ -77,7 +81,7 @@ impl Scheduler {
             updated_at: None,
             dropped_generation: 0,
             job: None,
-        })
+        }
     }
 
     /// Removing a removed group changes nothing.

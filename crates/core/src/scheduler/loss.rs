@@ -42,7 +42,7 @@ impl Scheduler {
             }
             self.store_node(Node { loss: Some(Loss { at: self.now, cause }), ..Node::clone(node) });
             self.log(EventKind::NodeLost(cause), None, &NodeSet::from_iter([slot]));
-            for (group, holdings) in self.ledger.account(slot).tenants() {
+            for (group, holdings) in self.ledger.account(slot).tenants().filter(|(id, _)| !self.is_mirror(*id)) {
                 lost.entry(group).or_default().extend(holdings.iter().map(|holding| holding.index));
             }
             self.revoke_leases_on(slot, |_| true);
@@ -56,7 +56,7 @@ impl Scheduler {
         for slot in self.world.fleet.sorted(nodes) {
             let failed = self.failed_gpus(slot);
             self.revoke_leases_on(slot, |lease| lease.gpus.intersects(failed));
-            for (id, _) in self.ledger.account(slot).tenants() {
+            for (id, _) in self.ledger.account(slot).tenants().filter(|(id, _)| !self.is_mirror(*id)) {
                 tenants.entry((self.groups.group(id).priority, Reverse(id))).or_default().push(slot);
             }
         }

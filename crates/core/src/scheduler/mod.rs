@@ -18,6 +18,7 @@ mod jobs;
 mod learning;
 mod leases;
 mod loss;
+mod mirrors;
 mod namespaces;
 mod nodes;
 mod outlook;
@@ -41,6 +42,7 @@ use std::{
 
 pub use backlog::{Backlog, QueueKey};
 pub use jobs::Submission;
+pub use mirrors::Mirror;
 
 use crate::{
     Bundles, Change, Counters, Effects, Event, EventKind, Group, GroupId, LossCause, Name, NodeBatch, Overdue, Record,
@@ -71,6 +73,7 @@ pub struct Scheduler {
     ledger: Ledger,
     groups: Registry,
     leases: leases::Index,
+    mirrors: mirrors::Mirrors,
     intake: Intake,
     /// The nodes in service that were restored, and whose agents are still expected to reconnect.
     awaited: NodeSet,
@@ -137,6 +140,7 @@ impl Scheduler {
             ledger: Ledger::default(),
             groups: Registry::default(),
             leases: leases::Index::default(),
+            mirrors: mirrors::Mirrors::default(),
             intake: Intake::default(),
             awaited: NodeSet::default(),
             books: Some(Books::default()),
@@ -204,7 +208,7 @@ impl Scheduler {
         self.sync_nodes();
         let end = self.slice_end();
         self.chores.behind = true;
-        while self.chores.behind && self.meter.read() < end {
+        while self.chores.behind && !self.mirrors.paused && self.meter.read() < end {
             self.chores.behind = self.do_a_chore();
             self.sync_nodes();
         }

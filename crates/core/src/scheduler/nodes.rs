@@ -168,6 +168,7 @@ impl Scheduler {
         }
         let nodes = NodeSet::from_iter([slot]);
         self.lose(&nodes, LossCause::Forgotten);
+        self.unseat_mirrors(slot);
         self.ledger
             .account(slot)
             .leases
@@ -189,6 +190,11 @@ impl Scheduler {
         self.searches.void_proofs();
         self.world.remove_node(slot);
         self.stir(Stir::Capacity);
+    }
+
+    /// In no order, and cheaper than their views.
+    pub fn known_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.world.fleet.known().iter().map(|slot| self.world.fleet.node(slot))
     }
 
     pub(super) fn slot_of(&self, name: &str) -> Result<Slot, Refusal> {

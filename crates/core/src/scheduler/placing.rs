@@ -18,6 +18,9 @@ impl Scheduler {
     /// The hot path: a new group that greedy can place on room that is kept for nobody never enters the queue.
     pub(super) fn place_at_once(&mut self, group: &Group) -> Option<Arc<Group>> {
         group.want()?;
+        if self.mirrors.paused {
+            return None;
+        }
         let (demand, namespace) = (Arc::new(self.demand_of(group)), &group.spec.namespace);
         if self.queue.line(namespace).is_some() && self.queue.has_class(&self.class_key(group, demand.clone(), None)) {
             return None;

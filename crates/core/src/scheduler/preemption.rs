@@ -69,6 +69,10 @@ impl Scheduler {
             self.break_promise(id);
             return true;
         }
+        if victims.iter().any(|victim| self.is_mirror(victim.group)) {
+            // The end of each one's work brings this promise up again.
+            return true;
+        }
         let is_working = |victim: &Victim| {
             let group = self.groups.group(victim.group);
             let in_grace = group.notice.as_ref().is_some_and(|notice| notice.deadline > self.now);
@@ -116,6 +120,9 @@ impl Scheduler {
 
     /// The victims are gone, and their room has not come free. Evicting more of the kind would be for nothing too.
     pub(super) fn lapse(&mut self, id: GroupId) {
+        if self.victims_of(id).any(|victim| self.is_mirror(victim)) {
+            return self.timers.set(Timer::PromiseLapse(id), Some(self.now + self.settings.lease_ttl * 2));
+        }
         let wait = self.groups.wait_mut(id).expect("only waiters have promises");
         wait.victims = wait.victims.narrowed();
         self.break_promise(id);

@@ -114,6 +114,7 @@ impl Scheduler {
         self.revision += 1;
         self.meter.charge(60 + group.seats.len());
         let (id, spec) = (group.id, &group.spec);
+        self.mirrors.news.extend(group.is_mirror().then_some(id));
         let before = self.groups.put(group.clone(), self.now);
         let wait = before.as_ref().and_then(|before| self.dequeue(before));
         self.intake.replace(before.as_deref(), &group);
@@ -162,7 +163,7 @@ impl Scheduler {
             self.timers
                 .set(Timer::Timeout(id), (!removed && group.placed_at.is_none()).then(|| group.created_at + timeout));
         }
-        if spec.max_runtime.is_some() {
+        if spec.max_runtime.is_some() && !group.is_mirror() {
             self.timers.set(Timer::MaxRuntime(id), group.known_end().filter(|_| !removed));
         }
         if spec.keep_alive.is_some() && (removed || before.is_none()) {

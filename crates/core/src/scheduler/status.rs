@@ -36,7 +36,9 @@ impl Scheduler {
             generation: holding.generation,
             shape: holding.shape.clone(),
             gpus: holding.gpus,
-            in_use: account.runs_on_gpu(holding) || account.leases_in(id, holding).next().is_some(),
+            in_use: self.is_mirror(id)
+                || account.runs_on_gpu(holding)
+                || account.leases_in(id, holding).next().is_some(),
         });
         let mut bytes = 0;
         let fits = |held: &HeldBundle| {
@@ -63,6 +65,8 @@ impl Scheduler {
             if account.cover(lease).is_some() { &mut inside } else { &mut outside }
                 .give_back(&lease.resources, lease.gpus);
         }
+        let mirrored = account.tenants().filter(|(id, _)| self.is_mirror(*id)).flat_map(|(_, holdings)| holdings);
+        mirrored.for_each(|holding| inside.give_back(&holding.shape.resources, holding.gpus));
         // A process without a lease is use too: of what is reserved on its device, or else of all of the device.
         for device in account.busy.iter() {
             if inside.share(device) == 0 && outside.share(device) == 0 {

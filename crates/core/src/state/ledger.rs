@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Devices, GpuHealth, GroupId, Lease, LeaseId, LeasedBundle, Node, Resources, Shape, Time,
-    placement::{NodeSet, Room, Slot},
+    placement::{NodeSet, Room, Slot, WHOLE},
 };
 
 /// One placed bundle.
@@ -37,11 +37,14 @@ pub struct Account {
     /// Each group's holdings, by index.
     tenants: BTreeMap<GroupId, SmallVec<[Holding; 1]>>,
     reserved: Room,
+    /// What the holdings ask for. On an overfull node, some of it is on no working device.
+    gpu_asked: i64,
 }
 
 impl Account {
     pub fn reserve(&mut self, group: GroupId, holding: Holding) {
         self.reserved.give_back(&holding.shape.resources, holding.gpus);
+        self.gpu_asked += holding.shape.resources.gpu().0;
         let holdings = self.tenants.entry(group).or_default();
         holdings.insert(holdings.partition_point(|other| other.index < holding.index), holding);
     }
@@ -53,6 +56,7 @@ impl Account {
             let goes = chosen(holding.index);
             if goes {
                 self.reserved.deduct(&holding.shape.resources, holding.gpus);
+                self.gpu_asked -= holding.shape.resources.gpu().0;
             }
             !goes
         });
@@ -124,7 +128,7 @@ impl Account {
     pub fn overdraft(&self, node: &Node) -> Resources {
         let mut taken = self.used.clone();
         self.loose_leases().for_each(|lease| taken.add(&lease.resources, 1));
-        if !taken.is_empty() {
+        if !taken.is_empty() || self.reserved.scalars.iter().any(|(r, amount)| amount > node.resources.get(r)) {
             taken.add(&self.reserved.scalars, 1);
             taken.add(&node.resources, -1);
         }
@@ -145,10 +149,16 @@ impl Account {
             room.deduct(&lease.resources, lease.gpus);
             leased = leased | lease.gpus;
         }
+        let mut homeless = self.gpu_asked;
         for (device, free) in room.shares.iter_mut().enumerate() {
+            homeless -= i64::from(reserved.share(device).min(*free));
             let foreign = self.busy.contains(device) && self.reserved.share(device) == 0 && !leased.contains(device);
             let suspect = node.gpus[device].health == GpuHealth::Suspect;
             *free = if foreign || suspect { 0 } else { free.saturating_sub(reserved.share(device)) };
+        }
+        if homeless > 0 {
+            let untouched = room.shares.iter_mut().rev().filter(|free| **free == WHOLE);
+            untouched.take((homeless as usize).div_ceil(WHOLE.into())).for_each(|free| *free = 0);
         }
         room
     }

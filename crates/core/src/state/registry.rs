@@ -66,7 +66,7 @@ impl Wait {
 
 impl Entry {
     pub fn in_use(&self) -> bool {
-        self.uses > 0
+        self.uses > 0 || self.group.is_mirror()
     }
 
     pub fn tenure(&self, keep: u32) -> Tenure {

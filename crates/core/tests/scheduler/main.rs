@@ -11,6 +11,7 @@ mod leases;
 mod limits;
 mod liveness;
 mod lookahead;
+mod mirrors;
 mod nodes;
 mod oracle;
 mod placement;

@@ -121,6 +121,7 @@ impl Credential {
         for name in [&self.name].into_iter().chain(&self.namespaces).chain(&self.nodes).chain(&self.run_as) {
             checked_name(name)?;
         }
+        ensure!(stook_core::MIRROR_OWNER != self.name, "this name is kept for the groups of pods");
         ensure!(self.role != Role::User || !self.namespaces.is_empty(), "a user needs at least one namespace");
         ensure!(self.role == Role::User || self.namespaces.is_empty(), "only a user has namespaces");
         ensure!(self.role != Role::Agent || !self.nodes.is_empty(), "an agent needs at least one node name");

@@ -24,8 +24,11 @@ impl Engine {
 
     /// Gives only the id of a group that was removed so long ago that nothing else is known.
     pub fn remove_group(&mut self, caller: &Caller, group: &GroupRef) -> Result<Result<Arc<Group>, GroupId>, Failure> {
-        let failure = match self.find_group(caller, group).map(|group| group.id) {
-            Ok(id) => return self.change_group(caller, |scheduler| scheduler.remove_group(id)).map(Ok),
+        let failure = match self.find_group(caller, group) {
+            Ok(found) => {
+                let id = self.changeable(&found)?;
+                return self.change_group(caller, |scheduler| scheduler.remove_group(id)).map(Ok);
+            }
             Err(failure) => failure,
         };
         match *group {
@@ -40,7 +43,7 @@ impl Engine {
         group: &GroupRef,
         update: &GroupUpdate,
     ) -> Result<Arc<Group>, Failure> {
-        let id = self.find_group(caller, group)?.id;
+        let id = self.changeable(&*self.find_group(caller, group)?)?;
         self.change_group(caller, |scheduler| scheduler.update_group(id, update))
     }
 

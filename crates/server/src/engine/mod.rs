@@ -4,6 +4,7 @@
 
 mod agents;
 mod cluster;
+mod front_end;
 mod groups;
 mod jobs;
 mod leases;
@@ -51,6 +52,8 @@ pub struct Engine {
     liveness: Liveness,
     agents: Agents,
     runners: Runners,
+    /// Rings when a mirror has changed.
+    front_end: Option<std::sync::Arc<tokio::sync::Notify>>,
     warnings: Warnings,
     waiters: HashMap<Topic, Vec<oneshot::Sender<()>>>,
     searches: Vec<SearchJob>,
@@ -78,6 +81,7 @@ impl Engine {
             work: Work::default(),
             agents: Agents::default(),
             runners: Runners::default(),
+            front_end: None,
             warnings: Warnings::default(),
             waiters: HashMap::new(),
             searches: Vec::new(),
@@ -227,6 +231,7 @@ impl Engine {
             batch.history.push(Entry { sequence: self.sequence, actor, event });
         }
         effects.faults.iter().for_each(|fault| tracing::error!("internal fault: {fault}"));
+        self.front_end.iter().filter(|_| self.scheduler.has_mirror_news()).for_each(|bell| bell.notify_one());
         self.warnings.note(effects.overdue);
     }
 

@@ -18,7 +18,7 @@ use super::{
     Term,
     stand_in::{StandIn, Stored},
 };
-use crate::{Config, Failure, metrics::Activity};
+use crate::{Config, Election, Failure, front_end::BothFences, metrics::Activity};
 
 /// The pause before another try, if the last term failed as quickly as this.
 const RETRY: Duration = Duration::from_millis(500);
@@ -41,6 +41,7 @@ pub struct Supervisor {
     /// Given up at the end, which unlocks a data folder.
     store: RwLock<Option<Arc<dyn Store>>>,
     config: Config,
+    election: Option<Arc<dyn Election>>,
     role: watch::Sender<Role>,
     /// The last term ended in a failed write.
     failed: AtomicBool,
@@ -49,15 +50,21 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(store: Arc<dyn Store>, config: Config) -> Self {
+    pub fn new(store: Arc<dyn Store>, config: Config, election: Option<Arc<dyn Election>>) -> Self {
         Self {
             store: Some(store).into(),
             config,
+            election,
             role: watch::Sender::new(Role::Loading),
             failed: false.into(),
             stand_in: StandIn::default(),
             activity: Activity::new(),
         }
+    }
+
+    /// Whether no other server could lead in its place.
+    pub fn is_alone(&self) -> bool {
+        matches!(self.config.store, Location::Folder(_)) && self.election.is_none()
     }
 
     pub fn role(&self) -> watch::Receiver<Role> {
@@ -76,8 +83,11 @@ impl Supervisor {
             }
             Role::Stopped => Err(Failure::ShuttingDown),
             _ if self.stand_in.get().is_some() => Err(Failure::CannotStore),
-            _ if matches!(self.config.store, Location::Folder(_)) => Err(Failure::Loading),
-            _ => Err(Failure::NotLeader(self.store()?.leader().filter(|address| !address.is_empty()))),
+            _ if self.is_alone() => Err(Failure::Loading),
+            _ => {
+                let leader = self.election.as_ref().and_then(|election| election.leader()).or(self.store()?.leader());
+                Err(Failure::NotLeader(leader.filter(|address| !address.is_empty())))
+            }
         }
     }
 
@@ -94,6 +104,7 @@ impl Supervisor {
         if let Ok(store) = self.store() {
             store.interrupt();
         }
+        self.election.iter().for_each(|election| election.interrupt());
     }
 
     /// Blocks until `stop`, or until the store turns out to be unusable.
@@ -109,8 +120,14 @@ impl Supervisor {
         let Ok(store) = self.store() else { return Ok(()) };
         while !self.role.borrow().is_stopped() {
             let began = Instant::now();
+            let Some(won) = self.election.as_ref().map_or(Some(None), |election| election.win().map(Some)) else {
+                break;
+            };
             match store.lead() {
-                Ok(Some(term)) => self.lead(term)?,
+                Ok(Some(mut term)) => {
+                    term.fence = won.into_iter().fold(term.fence, |own, won| Arc::new(BothFences(own, won)));
+                    self.lead(term)?;
+                }
                 Ok(None) => break,
                 Err(unusable @ Error::Unusable(_)) => return Err(unusable.into()),
                 Err(fault) => error!("cannot load the store: {fault}; trying again"),

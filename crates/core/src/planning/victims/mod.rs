@@ -36,6 +36,9 @@ type Bound = (Level, Work);
 
 /// The narrowest choice of victims that includes the group's bundles from `keep` on.
 pub fn use_of(ledger: &Ledger, fleet: &Fleet, group: &Group, keep: u32) -> Victims {
+    if group.is_mirror() {
+        return Victims::Stoppable;
+    }
     let hosts = group.seats.iter().skip(keep as usize).filter_map(|seat| seat.host.as_ref());
     let mut narrowest = Victims::Unused;
     for slot in hosts.filter_map(|host| fleet.slot(&host.name)).collect::<NodeSet>().iter() {
