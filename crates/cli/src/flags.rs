@@ -1,37 +1,11 @@
 //! Parsers for the values of flags. Files use them too, so that both take the same spellings.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use stook_api::v1;
-use stook_core::{Invalid, excerpt, limits};
-
-/// Seconds, or text such as `90s`, `5m`, `1h30m`, `2d` or Slurm's `1-12:00:00`.
-pub fn duration(text: &str) -> Result<Duration, Invalid> {
-    let refuse = |rule: &str| Invalid::new(format!("`{}` {rule}", excerpt(text)));
-    let with_units = || {
-        let span: jiff::Span = text.trim().to_ascii_lowercase().parse().ok()?;
-        Some(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.as_secs_f64())
-    };
-    if text.trim().split_once(':').is_some_and(|(a, b)| a.parse::<u32>().is_ok() && b.parse::<u32>().is_ok()) {
-        return Err(refuse("could be hours and minutes, or minutes and seconds; write 1h30m or 01:30:00"));
-    }
-    let seconds = text
-        .trim()
-        .parse()
-        .ok()
-        .or_else(|| slurm_seconds(text.trim()))
-        .or_else(with_units)
-        .filter(|seconds: &f64| !seconds.is_nan());
-    match seconds.ok_or_else(|| refuse("is not a duration; write seconds, or text such as 90s, 5m, 4h or 2d"))? {
-        ..0.0 => Err(refuse("is negative; a duration is 0 or more")),
-        seconds if seconds > limits::SECONDS as f64 => {
-            Err(refuse(&format!("passes the limit of {} seconds, a hundred years", limits::SECONDS)))
-        }
-        0.0 => Ok(Duration::ZERO),
-        seconds => Ok(Duration::from_micros(((seconds * 1e6).round() as u64).max(1))),
-    }
-}
+use stook_core::{Invalid, excerpt};
+pub use stook_wire::parse::duration_text as duration;
 
 /// A duration back from now, a time with a zone, or the start of a day in UTC.
 pub fn moment(text: &str) -> Result<stook_api::Timestamp, Invalid> {
@@ -44,15 +18,6 @@ pub fn moment(text: &str) -> Result<stook_api::Timestamp, Invalid> {
             "duration, such as 2h, nor a day, such as 2027-01-02, nor a time with a zone, such as 2027-01-02T12:00Z";
         Invalid::new(format!("`{}` is no {kinds}", excerpt(text)))
     })
-}
-
-/// `HOURS:MINUTES:SECONDS`, or `DAYS-HOURS` and then perhaps the minutes and the seconds.
-fn slurm_seconds(text: &str) -> Option<f64> {
-    let (days, clock) = text.split_once('-').or_else(|| (text.matches(':').count() == 2).then_some(("0", text)))?;
-    let parts = [days].into_iter().chain(clock.split(':')).enumerate();
-    let seconds =
-        |(at, part): (usize, &str)| Some(f64::from(part.parse::<u32>().ok()?) * [86_400., 3600., 60., 1.].get(at)?);
-    parts.map(seconds).sum()
 }
 
 /// A value that `none` clears. It is not a plain `Option`, to which clap gives another meaning.
@@ -139,6 +104,8 @@ pub fn same_word(a: &str, b: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use stook_core::{Node, Scheduler};
+use stook_core::{Explanation, Node, Scheduler};
 use stook_store::Fence;
 use tokio::sync::Notify;
 
 use crate::{
     Failure,
+    access::Caller,
+    engine::Veil,
     run::{Lane, Role, Supervisor, Term},
 };
 
@@ -30,6 +32,12 @@ impl Fence for BothFences {
     fn holds(&self) -> bool {
         self.0.holds() && self.1.holds()
     }
+}
+
+/// What the users of `namespace` may be told of an explanation.
+pub fn explanation_for(namespace: &str, mut explanation: Explanation) -> Explanation {
+    explanation.veil(&Caller::tenant(namespace));
+    explanation
 }
 
 pub struct FrontEnd(pub(crate) Arc<Supervisor>);

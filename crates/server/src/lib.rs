@@ -25,5 +25,5 @@ mod tasks;
 
 pub use config::{Config, Security, TlsFiles};
 pub use failure::Failure;
-pub use front_end::{Desk, Election, FrontEnd};
+pub use front_end::{Desk, Election, FrontEnd, explanation_for};
 pub use server::Server;

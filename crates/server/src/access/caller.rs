@@ -66,6 +66,12 @@ impl Caller {
         request.extensions().get().cloned().expect("the gate has admitted the call")
     }
 
+    /// One who sees what the users of `namespace` do.
+    pub(crate) fn tenant(namespace: &str) -> Self {
+        let credential = Credential { namespaces: vec![namespace.into()], ..Credential::new(namespace, Role::User) };
+        Identity::new(credential.into(), Proof::Token).into()
+    }
+
     /// That of the credential or the Unix user. Empty if the user is unknown.
     pub fn name(&self) -> Name {
         self.0.as_ref().map(|identity| identity.name.clone()).unwrap_or_default()

@@ -1,12 +1,14 @@
 //! Checks wire values, and turns them into the core's.
 
 mod cluster;
+mod durations;
 mod group;
 mod job;
 
 use std::{fmt, time::Duration};
 
 pub use cluster::*;
+pub use durations::duration_text;
 pub use group::*;
 pub use job::*;
 use stook_core::{DEFAULT_NAMESPACE, Invalid, Name, Time, checked_text, limits};
