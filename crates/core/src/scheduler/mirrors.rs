@@ -3,7 +3,11 @@
 //! That system is the truth about them. The scheduler places what they lack and gives them notice, but only the caller
 //! frees their room: no timer, eviction or change to a node does. So their nodes can be overfull.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use hashbrown::HashMap;
 
@@ -38,6 +42,8 @@ pub(super) struct Mirrors {
     pub paused: bool,
     /// Those that the scheduler has changed since the caller last asked.
     pub news: BTreeSet<GroupId>,
+    /// Not yet logged as queued, since they may start as soon as the pause is over.
+    newcomers: VecDeque<GroupId>,
 }
 
 impl Scheduler {
@@ -125,6 +131,14 @@ impl Scheduler {
         (0..count as u32).rev().filter(|device| reserved.is_none_or(|room| room.share(*device as usize) == 0)).collect()
     }
 
+    /// False if there is no newcomer.
+    pub(super) fn announce_mirror(&mut self) -> bool {
+        let Some(id) = self.mirrors.newcomers.pop_front() else { return false };
+        let waiting = self.group(id).filter(|group| group.state.is_waiting()).cloned();
+        waiting.into_iter().for_each(|group| self.log(EventKind::Queued, Some(&group), &NodeSet::default()));
+        true
+    }
+
     pub(super) fn is_mirror(&self, id: GroupId) -> bool {
         self.groups.group(id).is_mirror()
     }
@@ -144,7 +158,7 @@ impl Scheduler {
         if waits {
             self.intake.allow(&self.settings, &group.spec.namespace, Burden::of_group(&group))?;
             self.intake.allow(&self.settings, &group.spec.namespace, Burden::WAITING)?;
-            self.log(EventKind::Queued, Some(&group), &NodeSet::default());
+            self.mirrors.newcomers.push_back(group.id);
         }
         self.counters.group = group.id.0;
         Ok(group)

@@ -224,6 +224,7 @@ impl Scheduler {
             || self.review_holds(true)
             || self.retry_next()
             || self.fire_timer(false)
+            || self.announce_mirror()
             || self.judge_next()
             || self.review_holds(false)
             || self.resume_deferred()

@@ -93,6 +93,7 @@ fn after_a_pause_a_half_placed_mirror_is_finished_first_and_under_its_rules() {
     });
     assert_eq!(hosts(&now(&rig, &half).seats), ["b2", "b1"]);
     assert_eq!(now(&rig, &early).state, GroupState::Pending);
+    assert_eq!(rig.events.iter().filter(|event| event.kind == EventKind::Queued).count(), 1);
 }
 
 #[test]
