@@ -33,6 +33,8 @@ FULL = {
         {"name": "cpu", "nodeSelector": {"pool": "cpu"}},
     ],
 }
+SCHEDULER = {**PLAIN, "scheduler": {"enabled": True}, "server": {"replicas": 2}}
+EXPOSED = {**PLAIN, "scheduler": {"enabled": True, "expose": True, "names": ["volcano", "stook"]}}
 # What the chart's notes give to `stook access init`.
 HOSTS = "stook.lab.svc,*.stook-peers.lab.svc"
 
@@ -48,7 +50,7 @@ def render(stage: Stage, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def lint(stage: Stage) -> None:
-    for values in [PLAIN, FULL]:
+    for values in [PLAIN, FULL, SCHEDULER, EXPOSED]:
         helm(stage, "lint --strict", values)
     for values, cause in [
         ({}, "set image.repository"),
@@ -172,10 +174,11 @@ def install(stage: Stage) -> None:
     kubectl("create namespace lab")
     kubectl("label namespace lab pod-security.kubernetes.io/warn=restricted")
     strictly = "apply --dry-run=server --validate=strict -f -"
-    kubectl(f"{strictly} --warnings-as-errors", helm(stage, "template stook", PLAIN))
+    for values in [PLAIN, SCHEDULER, EXPOSED]:
+        kubectl(f"{strictly} --warnings-as-errors", helm(stage, "template stook", values))
     warnings = kubectl(f"{strictly} --warnings-as-errors", helm(stage, "template stook", FULL), fails=True)
     assert re.findall(r'"restricted:latest": (.*)', warnings) == ["host namespaces (hostPID=true)"], warnings
-    for values in [PLAIN, FULL]:
-        assert HOSTS in helm(stage, "install stook", values)
+    for values, note in [(PLAIN, HOSTS), (FULL, HOSTS), (EXPOSED, HOSTS), (SCHEDULER, "`schedulerName: stook`")]:
+        assert note in helm(stage, "install stook", values)
         helm(stage, "upgrade stook --set image.tag=next", values)
         stage.run("helm", "uninstall", "stook", "-n", "lab")

@@ -6,6 +6,15 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# Makes the server a scheduler of pods. It then has no agents, and its replicas need no etcd.
+scheduler:
+  enabled: false
+  # The pods' schedulerName. Give several to answer to each.
+  names: [stook]
+  # Serves the API, dashboard and metrics to the network, which takes access.serverSecret. Otherwise they are on the
+  # pod's loopback, for `kubectl exec` and `kubectl port-forward`.
+  expose: false
+
 # Secrets that you make from the files of `stook access init`. No key or token passes through Helm.
 access:
   # Holds server.pem, server.key and credentials.yaml.
@@ -14,7 +23,7 @@ access:
   agentSecret: stook-agent
 
 server:
-  # More than one needs etcd.
+  # More than one needs etcd, or scheduler.enabled.
   replicas: 1
   # Keys of the server's settings file.
   settings:

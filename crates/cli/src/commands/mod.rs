@@ -12,6 +12,7 @@ mod export;
 mod group;
 mod import;
 mod keeper;
+mod kubernetes;
 mod lease;
 mod logs;
 mod namespace;

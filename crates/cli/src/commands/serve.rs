@@ -10,6 +10,7 @@ use std::{
 use anyhow::Context;
 use clap::{ArgAction, builder::BoolishValueParser};
 use stook_core::{Policy, ResourceOrder, Settings};
+use stook_kube::Kubernetes;
 use stook_server::{Config, Security, Server, TlsFiles, access::setup};
 use stook_store::Location;
 use tokio::signal::unix::{SignalKind, signal};
@@ -17,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{
     Global,
     backup::EtcdFlags,
+    kubernetes::KubernetesFlags,
     own_agent::{OwnAgent, Prepared},
 };
 use crate::{
@@ -34,6 +36,7 @@ A flag wins over its STOOK_* variable, and that over the --config file.
 Examples:
   stook serve
   stook serve --agent
+  stook serve --kubernetes
   stook serve --listen 0.0.0.0:7460 --access-dir /etc/stook --data-dir /var/lib/stook
   stook serve --store etcd://10.0.0.1:2379,10.0.0.2:2379 --advertise sched-1:7460 --config stook.yaml")]
 pub struct Args {
@@ -58,6 +61,8 @@ pub struct Args {
     limits: Limits,
     #[command(flatten)]
     own_agent: OwnAgent,
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
     #[command(flatten)]
     logging: Logging,
 }
@@ -279,6 +284,7 @@ impl Access {
 pub fn run(args: Args, global: &Global) -> Outcome {
     args.logging.start();
     let (own_agent, access_dir) = (args.own_agent.clone(), args.access.access_dir.clone());
+    let kubernetes = args.kubernetes.clone();
     let mut config = args.into_config()?;
     // Each agent holds a connection, and the usual soft limit is 1,024 files. No caller may take them all.
     if let Ok(files) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -288,13 +294,14 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     runtime.spawn(crate::memory::keep_returning());
     let outcome = runtime.block_on(async {
         let agent = own_agent.prepare(&config, access_dir.as_deref(), &global.connection).await?;
-        serve(config, agent).await
+        let kubernetes = kubernetes.find(&mut config).await?;
+        serve(config, agent, kubernetes).await
     });
     runtime.shutdown_background();
     outcome.map(|()| exit::DONE)
 }
 
-async fn serve(config: Config, agent: Option<Prepared>) -> anyhow::Result<()> {
+async fn serve(config: Config, agent: Option<Prepared>, kubernetes: Option<Kubernetes>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = pin!(async {
         tokio::select! {
@@ -302,16 +309,26 @@ async fn serve(config: Config, agent: Option<Prepared>) -> anyhow::Result<()> {
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
         }
     });
+    let advertise = config.store_options.advertise.clone();
     // The start lasts for as long as a full disk keeps the store from opening.
     let server = tokio::select! {
-        server = Server::start(config) => server?,
+        server = Server::start_with(config, kubernetes.as_ref().map(Kubernetes::election)) => server?,
         () = &mut stop => return Ok(()),
     };
+    let mut pods = match kubernetes {
+        Some(kubernetes) => Some(kubernetes.run(&server, &stook_agent::host_name()?, advertise)),
+        None => None,
+    };
     let outcome = tokio::select! {
+        biased;
         () = stop => Ok(()),
         () = server.failed() => Ok(()),
         Some(error) = async { Some(agent?.serve(server.address()).await) } => Err(error),
+        Some(error) = async { Some(pods.as_mut()?.failed().await) } => Err(error),
     };
+    if let Some(pods) = pods {
+        pods.stop().await;
+    }
     server.stop().await.and(outcome)
 }
 

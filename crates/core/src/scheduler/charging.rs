@@ -20,7 +20,9 @@ const REMEMBERED: Duration = Duration::from_hours(14 * 24);
 type Parts = SmallVec<[(Payer, Use); 1]>;
 
 fn payer(group: &Group, gpu_model: Name) -> Payer {
-    let (namespace, labels) = (group.spec.namespace.clone(), group.spec.labels.clone());
+    // A mirror's labels only name its pods, and would give each gang an account of its own.
+    let labels = if group.is_mirror() { Default::default() } else { group.spec.labels.clone() };
+    let namespace = group.spec.namespace.clone();
     Payer { namespace, owner: group.owner.clone(), labels, gpu_model }
 }
 
@@ -157,6 +159,8 @@ impl Scheduler {
                 }
             }
         }
+        // Nothing says how much of its room a pod uses.
+        parts.iter_mut().filter(|_| group.is_mirror()).for_each(|(_, part)| part.used = part.reserved.clone());
         parts
     }
 

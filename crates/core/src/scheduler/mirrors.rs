@@ -109,11 +109,12 @@ impl Scheduler {
         Ok(group)
     }
 
-    /// For when all of a mirror's work has ended.
-    pub fn end_mirror(&mut self, id: GroupId) {
+    /// For when all of a mirror's work has ended, by itself or because the caller evicted it for another group.
+    pub fn end_mirror(&mut self, id: GroupId, evicted_for: Option<crate::GroupName>) {
         let Ok(group) = self.live_group(id).cloned() else { return };
-        if let Some(notice) = &group.notice {
-            self.log(EventKind::Evicted { for_group: notice.for_group.clone() }, Some(&group), &self.nodes_of(&group));
+        if let Some(for_group) = evicted_for {
+            self.count_eviction(id);
+            self.log(EventKind::Evicted { for_group }, Some(&group), &self.nodes_of(&group));
         }
         self.end_group(id, RemovalCause::Requested);
         self.mirrors.news.remove(&id);

@@ -37,7 +37,7 @@ fn an_overfull_node_takes_nothing_until_enough_has_ended() {
     let second = put(&mut rig, None, mirror(group("b", "GPU=6 CPU=6"), "n"));
     let [small, large] = ["GPU=2", "GPU=1"].map(|text| put(&mut rig, None, mirror(group(text, text), "")));
     assert_eq!([second.state, small.state], [GroupState::Created, GroupState::Pending]);
-    rig.step(|core| core.end_mirror(first.id));
+    rig.step(|core| core.end_mirror(first.id, None));
     assert_eq!([now(&rig, &small).state, now(&rig, &large).state], [GroupState::Created, GroupState::Pending]);
 }
 
@@ -63,7 +63,7 @@ fn a_preemptor_waits_for_as_long_as_its_victim_takes() {
     rig.step(|core| core.advance(Time::from_secs(3600)));
     assert_eq!(now(&rig, &low).notice.as_ref().map(|notice| notice.for_group.id), Some(high.id));
     assert_eq!(now(&rig, &high).state, GroupState::Pending);
-    rig.step(|core| core.end_mirror(low.id));
+    rig.step(|core| core.end_mirror(low.id, Some(high.name())));
     assert_eq!(hosts(&now(&rig, &high).seats), ["n"]);
 }
 

@@ -36,7 +36,7 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 
 {{/* What every pod has. Takes the root context, and the values of the server or of one agent. */}}
 {{- define "stook.pod" -}}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ (first .).Values.scheduler.enabled }}
 # They would set variables whose names begin with STOOK_.
 enableServiceLinks: false
 securityContext:

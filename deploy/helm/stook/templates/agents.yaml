@@ -1,5 +1,5 @@
 {{- $names := list "server" }}
-{{- range $agent := .Values.agents }}
+{{- range $agent := ternary list .Values.agents .Values.scheduler.enabled }}
 {{- if has .name $names }}{{ fail (printf "agents: the name %s is taken" .name) }}{{ end }}
 {{- $names = append $names .name }}
 ---

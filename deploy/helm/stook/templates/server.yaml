@@ -1,7 +1,9 @@
 {{- $name := include "stook.name" . }}
 {{- $etcd := .Values.etcd }}
 {{- $several := gt (int .Values.server.replicas) 1 }}
-{{- if and $several (not $etcd.endpoints) }}
+{{- $scheduler := .Values.scheduler }}
+{{- $exposed := or (not $scheduler.enabled) $scheduler.expose }}
+{{- if and $several (not $etcd.endpoints) (not $scheduler.enabled) }}
 {{- fail "server.replicas above 1 needs etcd.endpoints: servers with a volume each would give out the same GPUs" }}
 {{- end }}
 {{- if and $etcd.endpoints (not $etcd.secret) (not $etcd.insecure) }}
@@ -37,6 +39,9 @@ spec:
         {{- with .Values.server.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "stook.pod" (list . .Values.server) | nindent 6 }}
+      {{- if $scheduler.enabled }}
+      serviceAccountName: {{ $name }}
+      {{- end }}
       {{- if $several }}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -51,10 +56,18 @@ spec:
           args:
             - serve
             - --config=/etc/stook/settings/server.yaml
+            {{- if $scheduler.enabled }}
+            - --kubernetes
+            - --scheduler-name={{ join "," $scheduler.names }}
+            {{- end }}
+            {{- if $exposed }}
             - --access-dir=/etc/stook/access
             - --listen=0.0.0.0:7460
             - --http=0.0.0.0:7461
             - --advertise=$(POD_NAME).{{ include "stook.peers" . }}:7460
+            {{- else }}
+            - --advertise=$(POD_NAME):7460
+            {{- end }}
             {{- if $etcd.endpoints }}
             - {{ printf "--store=etcd://%s/%s" (join "," $etcd.endpoints) $etcd.prefix | trimSuffix "/" | quote }}
             {{- else }}
@@ -67,6 +80,7 @@ spec:
             {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          {{- if $exposed }}
           ports:
             - {name: grpc, containerPort: 7460}
             - {name: https, containerPort: 7461}
@@ -83,10 +97,13 @@ spec:
             httpGet: {path: {{ ternary "/healthz" "/readyz" $several }}, port: https, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 5
+          {{- end }}
           resources: {{ toJson .Values.server.resources }}
           volumeMounts:
             - {name: settings, mountPath: /etc/stook/settings, readOnly: true}
+            {{- if $exposed }}
             - {name: access, mountPath: /etc/stook/access, readOnly: true}
+            {{- end }}
             {{- if $etcd.secret }}
             - {name: etcd, mountPath: /etc/stook/etcd, readOnly: true}
             {{- end }}
@@ -95,6 +112,7 @@ spec:
             {{- end }}
       volumes:
         - {name: settings, configMap: {name: {{ $name }}}}
+        {{- if $exposed }}
         - name: access
           secret:
             secretName: {{ .Values.access.serverSecret | quote }}
@@ -103,6 +121,7 @@ spec:
               {{- range list "server.pem" "server.key" "credentials.yaml" }}
               - {key: {{ . }}, path: {{ . }}}
               {{- end }}
+        {{- end }}
         {{- if $etcd.secret }}
         - {name: etcd, secret: {secretName: {{ $etcd.secret | quote }}, defaultMode: 0440}}
         {{- end }}

@@ -1,5 +1,6 @@
 {{- /* Several servers get no common address: a client with a token follows only to servers that it was given. */}}
-{{- range $suffix := ternary (list "-peers") (list "" "-peers") (gt (int .Values.server.replicas) 1) }}
+{{- $hidden := and .Values.scheduler.enabled (not .Values.scheduler.expose) }}
+{{- range $suffix := ternary (list "-peers") (list "" "-peers") (or $hidden (gt (int .Values.server.replicas) 1)) }}
 ---
 apiVersion: v1
 kind: Service

@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-use stook_core::limits;
+use serde_json::{Value, json};
+use stook_core::{Name, limits};
+use stook_kube::{AMD_GPU as AMD, NVIDIA_GPU as NVIDIA, NodeObject, plain_number, resource};
 
 use super::{Draft, Listing, mig_slice};
 use crate::{
-    commands::import::document::{members, take, text},
+    commands::import::document::{take, text},
     flags::Pairs,
 };
-
-const NVIDIA: &str = "nvidia.com/gpu";
-const AMD: &str = "amd.com/gpu";
 
 /// Takes a list, or one node.
 pub fn from_json(mut list: Value) -> Listing {
@@ -26,16 +24,43 @@ pub fn from_json(mut list: Value) -> Listing {
     Listing { drafts, caveat: None }
 }
 
-/// All that stook reads of one node.
-fn node(mut item: Value) -> Draft {
-    let [mut metadata, mut spec, mut status] = ["metadata", "spec", "status"].map(|key| take(&mut item, key));
-    let mut draft = Draft::default();
-    draft.node.name = text(&take(&mut metadata, "name"));
-    draft.node.labels = members(&take(&mut metadata, "labels")).collect();
-    draft.node.r#type = draft.node.labels.get("node.kubernetes.io/instance-type").cloned().unwrap_or_default();
-    draft.node.address = of_type(&take(&mut status, "addresses"), "InternalIP", "address");
+/// Takes out of `item` what the scheduler reads, and reads it as the scheduler does.
+fn read(item: &mut Value) -> serde_json::Result<NodeObject> {
+    let mut part = |outer: &str, keys: &[&str]| -> Value {
+        let members = keys.iter().filter_map(|key| Some((*key, as_text(take(item.get_mut(outer)?, key))?)));
+        members.collect()
+    };
+    let (metadata, mut spec) = (part("metadata", &["name", "labels"]), part("spec", &["taints", "unschedulable"]));
+    spec["unschedulable"] = (spec["unschedulable"] == "true").into();
+    let status = part("status", &["allocatable", "addresses", "conditions"]);
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status}))
+}
 
-    let allocatable: Pairs = members(&take(&mut status, "allocatable")).collect();
+/// With every number and truth as text, as YAML gives them, and with no nulls.
+fn as_text(value: Value) -> Option<Value> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Array(items) => items.into_iter().filter_map(as_text).collect(),
+        Value::Object(members) => members.into_iter().filter_map(|(key, value)| Some((key, as_text(value)?))).collect(),
+        other => text(&other).into(),
+    })
+}
+
+fn node(mut item: Value) -> Draft {
+    let mut draft = Draft::default();
+    draft.node.name = text(&item["metadata"]["name"]);
+    let node = match read(&mut item) {
+        Ok(node) => node,
+        Err(fault) => return Draft { fault: Some(fault.to_string()), ..draft },
+    };
+    let pairs = |map: &BTreeMap<Name, Name>| {
+        map.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect::<Pairs>()
+    };
+    draft.node.labels = pairs(node.labels());
+    draft.node.r#type = node.instance_type().map(Name::to_string).unwrap_or_default();
+    draft.node.address = node.address().map(Name::to_string).unwrap_or_default();
+
+    let allocatable = pairs(node.allocatable());
     let mut devices = BTreeMap::<String, u64>::new();
     for (name, quantity) in &allocatable {
         let field = format!("status.allocatable.{name}");
@@ -47,21 +72,18 @@ fn node(mut item: Value) -> Draft {
                 *devices.entry(resource).or_default() += count;
             }
             None if name == "pods" => draft.lost.push(format!("{field}: stook does not limit the bundles on a node")),
-            None if [NVIDIA, AMD].contains(&&**name) => draft.add_resource(&field, "GPU", &amount(quantity)),
-            None => draft.add_resource(&field, name, &amount(quantity)),
+            None => draft.add_resource(&field, resource(&name.into()).name(), &plain_number(quantity)),
         }
     }
     devices.iter().for_each(|(name, count)| draft.add_resource("status.allocatable", name, &count.to_string()));
-    for taint in take(&mut spec, "taints").as_array().into_iter().flatten() {
-        let (key, effect) = (text(&taint["key"]), text(&taint["effect"]));
-        draft.lost.push(format!("spec.taints: {key}:{effect}; any group may use the node"));
+    for taint in node.taints() {
+        draft.lost.push(format!("spec.taints: {}:{}; any group may use the node", taint.key, taint.effect));
     }
-    let ready = of_type(&take(&mut status, "conditions"), "Ready", "status");
-    let is_cordoned = text(&take(&mut spec, "unschedulable")) == "true";
-    draft.unavailable = if ready != "True" { Some("not ready".into()) } else { is_cordoned.then(|| "cordoned".into()) };
+    let is_ready = node.readiness() == Some("True");
+    draft.unavailable = if is_ready { node.is_cordoned().then(|| "cordoned".into()) } else { Some("not ready".into()) };
 
-    for (prefix, rest) in [("metadata.", metadata), ("spec.", spec), ("status.", status)] {
-        draft.ignore_rest(prefix, &rest);
+    for part in ["metadata", "spec", "status"] {
+        draft.ignore_rest(&format!("{part}."), &item[part]);
     }
     draft
 }
@@ -78,7 +100,7 @@ impl Devices {
     /// `None` if `name` is no kind of GPU. The labels are those of NVIDIA's feature discovery, or else of GKE.
     fn read(name: &str, allocatable: &Pairs, labels: &Pairs) -> Option<Self> {
         let quantity =
-            |name: &str| Some(amount(allocatable.get(name)?).parse::<f64>().ok().filter(|n| *n >= 0.0)? as u64);
+            |name: &str| Some(plain_number(allocatable.get(name)?).parse::<f64>().ok().filter(|n| *n >= 0.0)? as u64);
         let (offered, base) = (quantity(name)?.min(u32::MAX.into()), name.strip_suffix(".shared").unwrap_or(name));
         if ![NVIDIA, AMD].contains(&base) && !base.starts_with("nvidia.com/mig-") {
             return None;
@@ -119,18 +141,4 @@ impl Devices {
         };
         Some(Self { resource, count, reason })
     }
-}
-
-/// A field of the first entry that has this `type`.
-fn of_type(entries: &Value, wanted: &str, field: &str) -> String {
-    let entry = entries.as_array().into_iter().flatten().find(|entry| entry["type"] == wanted);
-    entry.map(|entry| text(&entry[field])).unwrap_or_default()
-}
-
-/// In Kubernetes a bare suffix is always a power of ten, while stook refuses it as ambiguous.
-fn amount(quantity: &str) -> String {
-    let powers = [('n', -9), ('u', -6), ('m', -3), ('k', 3), ('M', 6), ('G', 9), ('T', 12), ('P', 15), ('E', 18)];
-    let scaled =
-        powers.into_iter().find_map(|(suffix, power)| Some(format!("{}e{power}", quantity.strip_suffix(suffix)?)));
-    scaled.unwrap_or_else(|| quantity.into())
 }

@@ -1,0 +1,80 @@
+//! Short ways to write Kubernetes' objects.
+
+use serde_json::{Value, json};
+
+pub const NODES: &str = "/api/v1/nodes";
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const HOST: &str = "kubernetes.io/hostname";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+pub trait Object: Sized {
+    /// Merges `more` into it.
+    fn with(self, more: Value) -> Value;
+
+    fn labelled(self, labels: Value) -> Value {
+        self.with(json!({"metadata": {"labels": labels}}))
+    }
+
+    fn noted(self, annotations: Value) -> Value {
+        self.with(json!({"metadata": {"annotations": annotations}}))
+    }
+
+    fn spec(self, spec: Value) -> Value {
+        self.with(json!({"spec": spec}))
+    }
+}
+
+impl Object for Value {
+    fn with(self, more: Value) -> Value {
+        let (Value::Object(mut own), Value::Object(more)) = (self, &more) else { return more };
+        for (key, value) in more {
+            let merged = own.remove(key).unwrap_or_default().with(value.clone());
+            own.insert(key.clone(), merged);
+        }
+        own.into()
+    }
+}
+
+pub fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+pub fn node(name: &str, gpus: u32) -> Value {
+    let room = json!({"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": gpus.to_string()});
+    named(name).labelled(json!({HOST: name})).with(json!({"status": {"capacity": room, "allocatable": room}}))
+}
+
+pub fn nodes(count: usize) -> Vec<Value> {
+    (0..count).map(|index| node(&format!("n{index}"), 8)).collect()
+}
+
+pub fn container(name: &str, amounts: Value) -> Value {
+    json!({"name": name, "image": "none", "resources": {"requests": amounts, "limits": amounts}})
+}
+
+pub fn pod(name: &str, gpus: u32) -> Value {
+    let main = container("main", json!({"cpu": "1", "nvidia.com/gpu": gpus.to_string()}));
+    named(name).spec(json!({"schedulerName": "stook", "containers": [main]}))
+}
+
+/// `NAME-0` and so on, in no gang.
+pub fn pods(name: &str, count: usize, gpus: u32) -> Vec<Value> {
+    (0..count).map(|index| pod(&format!("{name}-{index}"), gpus)).collect()
+}
+
+pub fn member(gang: &str, index: usize, size: usize, gpus: u32) -> Value {
+    pod(&format!("{gang}-{index}"), gpus).noted(json!({"stook/gang": gang, "stook/gang-size": size.to_string()}))
+}
+
+pub fn gang(name: &str, size: usize, gpus: u32) -> Vec<Value> {
+    (0..size).map(|index| member(name, index, size, gpus)).collect()
+}
+
+pub fn each(objects: Vec<Value>, more: Value) -> Vec<Value> {
+    objects.into_iter().map(|object| object.with(more.clone())).collect()
+}
+
+/// Of a pod affinity or anti-affinity.
+pub fn term(app: &str, topology: &str) -> Value {
+    json!({REQUIRED: [{"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology}]})
+}

@@ -1,0 +1,124 @@
+//! The rules between pods: affinity, anti-affinity and topology spread.
+
+use hashbrown::HashMap;
+use itertools::Itertools;
+use stook_core::{Layout, Name, Strategy};
+
+use super::{Cause, Company, Fence};
+use crate::{
+    cluster::{Cluster, Counts},
+    objects::{Needs, Node, Pod, Spread, Term},
+};
+
+/// How the pods that are placed together depend on each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bond {
+    /// Not at all, or only as their layout says.
+    Told,
+    /// The scheduler cannot be told all of it, so a placement may have to be corrected pod by pod.
+    Untold,
+}
+
+impl Needs {
+    pub fn minds_neighbours(&self) -> bool {
+        !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
+    }
+}
+
+impl Cluster {
+    pub(super) fn add_neighbour_fences(&self, pod: &Pod, company: Company<'_>, fences: &mut Vec<Fence>) {
+        let Needs { affinity, anti_affinity, spread, .. } = &*pod.needs;
+        let spreads = spread.iter().filter_map(|one| match company.follows {
+            true => self.fence_values(Cause::Spread, &one.term.topology, |value| value.is_some()),
+            false => self.spread_fence(pod, one, fences),
+        });
+        let spreads = spreads.collect_vec();
+        fences.extend(spreads);
+
+        let near = affinity.iter().map(|term| self.domains_fence(Cause::PodAffinity, term, false)).collect_vec();
+        // The first of the pods that want to be together may go anywhere.
+        let is_first = near.iter().all(|fence| fence.rule.values.is_empty())
+            && affinity.iter().any(|term| company.fellows.iter().any(|fellow| self.includes(&term.pods, fellow)));
+        fences.extend(near.into_iter().filter_map(|fence| match is_first {
+            true => self.fence_values(Cause::PodAffinity, &fence.label, |value| value.is_some()),
+            false => Some(fence),
+        }));
+
+        let apart = anti_affinity.iter().map(|term| self.domains_fence(Cause::AntiAffinity, term, true));
+        let repelled = self.repelling(pod).map(|(term, counts)| {
+            Fence::new(Cause::Repelled, &term.topology, true, self.domains(&term.topology, counts))
+        });
+        fences.extend(apart.chain(repelled).filter(|fence| !fence.rule.values.is_empty()));
+    }
+
+    /// The values of `label` on the nodes that have any of the pods.
+    fn domains<'a>(&'a self, label: &Name, counts: &Counts) -> Vec<&'a Name> {
+        counts.keys().filter_map(|node| self.node(node)?.labels.get(label)).collect()
+    }
+
+    fn domains_fence(&self, cause: Cause, Term { pods, topology }: &Term, negated: bool) -> Fence {
+        Fence::new(cause, topology, negated, self.with_counts(pods, |counts| self.domains(topology, counts)))
+    }
+
+    /// `fences` has those of the pod's rules on nodes.
+    fn spread_fence(&self, pod: &Pod, spread: &Spread, fences: &[Fence]) -> Option<Fence> {
+        let Term { pods, topology } = &spread.term;
+        let is_minded = |fence: &&Fence| match fence.cause {
+            Cause::NodeAffinity => spread.minds_affinity,
+            Cause::Taint => spread.minds_taints,
+            _ => false,
+        };
+        let is_counted = |node: &&Node| {
+            pod.needs.spread.iter().all(|any| node.labels.get(&any.term.topology).is_some())
+                && fences.iter().filter(is_minded).all(|fence| fence.admits(&node.labels))
+        };
+        // Kubernetes counts no pods for the empty selector.
+        let is_empty = pods.matches.iter().flat_map(|any| &any.labels).all(|selector| selector.0.is_empty());
+        let mut domains = HashMap::<&Name, usize>::new();
+        self.with_counts(pods, |counts| {
+            for node in self.nodes().filter(is_counted) {
+                let count = counts.get(&node.name).filter(|_| !is_empty).copied().unwrap_or(0);
+                node.labels.get(topology).into_iter().for_each(|domain| *domains.entry(domain).or_default() += count);
+            }
+        });
+        let least = domains.values().min().copied().filter(|_| domains.len() >= spread.min_domains).unwrap_or(0);
+        let own = usize::from(self.includes(pods, pod));
+        self.fence_values(Cause::Spread, topology, |value| {
+            value.is_some_and(|domain| domains.get(domain).unwrap_or(&0) + own <= least + spread.max_skew)
+        })
+    }
+
+    /// Adds to `layout` what it can say of the rules between `pods`. `settled` are the other members that have room.
+    pub fn bond(&self, pods: &[&Pod], settled: &[&Pod], layout: &mut Layout) -> Bond {
+        let mut bond = if self.vie_for_volumes(pods) { Bond::Untold } else { Bond::Told };
+        if pods.len() < 2 || !pods.iter().any(|pod| pod.needs.minds_neighbours()) {
+            return bond;
+        }
+        let kinds = pods.iter().map(|pod| &pod.needs).dedup().collect_vec();
+        let (all, binds) =
+            (|| pods.iter().chain(settled), |term: &&Term| pods.iter().any(|pod| self.includes(&term.pods, pod)));
+        for term in kinds.iter().flat_map(|needs| &needs.affinity).unique().filter(binds) {
+            let concerns_all = all().all(|pod| pod.needs.affinity.contains(term) || self.includes(&term.pods, pod));
+            // Where others of the kind are placed already, the fence keeps the pods to those, in any of their domains.
+            let is_anchored = self.with_counts(&term.pods, |counts| !counts.is_empty());
+            let is_told = is_anchored
+                || concerns_all && *layout.within.get_or_insert_with(|| term.topology.clone()) == term.topology;
+            bond = if is_told { bond } else { Bond::Untold };
+        }
+        for term in kinds.iter().flat_map(|needs| &needs.anti_affinity).unique().filter(binds) {
+            let is_mutual = all().all(|pod| pod.needs.anti_affinity.contains(term) && self.includes(&term.pods, pod));
+            if is_mutual && layout.across.is_none() {
+                (layout.strategy, layout.across) = (Strategy::StrictSpread, Some(term.topology.clone()));
+            } else {
+                bond = Bond::Untold;
+            }
+        }
+        for term in kinds.iter().flat_map(|needs| &needs.spread).map(|spread| &spread.term).filter(binds) {
+            if layout.across.is_none() && all().all(|pod| pod.needs.spread.iter().any(|any| any.term == *term)) {
+                (layout.strategy, layout.across) = (Strategy::Spread, Some(term.topology.clone()));
+            }
+            bond = Bond::Untold;
+        }
+        bond
+    }
+}
