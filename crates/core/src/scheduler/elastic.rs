@@ -4,8 +4,8 @@ use std::{ops::Range, sync::Arc};
 
 use super::Scheduler;
 use crate::{
-    Group, GroupState, Totals,
-    placement::{NodeSet, smallest},
+    Group, GroupState,
+    placement::{NodeSet, When, smallest},
     planning::{Planner, Stay, Way, WhatIf},
     policy::Asker,
     state::evictions::Victim,
@@ -16,17 +16,41 @@ impl Scheduler {
     pub(super) fn most_spare(&mut self, group: &Group, fenced: &NodeSet) -> Option<(Range<u32>, Way)> {
         let first = group.wanted().start;
         let first_spare = first.max(group.spec.required());
-        let mut best = None;
-        smallest((group.spec.bundles.len() - first_spare) as usize, |count| {
-            let wanted = first..first_spare + count as u32;
+        let most = self.spare_bound(group, first..first_spare);
+        let mut stretch = |count: u32| {
+            let wanted = first..first_spare + count;
             let demand = Arc::new(self.demand_among(group, wanted.clone()));
             let (asker, mut planner) = (self.newcomer(group, &demand).unyielding(), self.planner());
-            let draft = planner.scene.is_within_limits(&asker).then(|| planner.in_the_open(&demand, fenced));
-            let Some(draft) = draft.flatten() else { return Some(()) };
-            best = Some((wanted, Way::plain(&demand, draft)));
-            None
-        });
+            let draft = planner.scene.is_within_limits(&asker).then(|| planner.in_the_open(&demand, fenced))??;
+            Some((wanted, Way::plain(&demand, draft)))
+        };
+        let mut best = Some(most).filter(|most| *most > 0).and_then(&mut stretch);
+        if best.is_none() {
+            smallest(most.saturating_sub(1) as usize, |count| match stretch(count as u32) {
+                None => Some(()),
+                found => {
+                    best = found;
+                    None
+                }
+            });
+        }
         best
+    }
+
+    /// No more spare bundles fit beside the `required` ones. For equal bundles without limits or a domain, so many do.
+    fn spare_bound(&mut self, group: &Group, required: Range<u32>) -> u32 {
+        let (bundles, spare) = (&group.spec.bundles, group.spec.bundles.len() - required.end);
+        if spare == 0 {
+            return 0;
+        }
+        let (shape, last_run) = bundles.runs().last().expect("it has a spare bundle");
+        // A gap among the spare bundles has placed ones after it, which need no room.
+        if last_run.start > required.end || group.world_size() > required.end {
+            return spare;
+        }
+        let (alike, open) = (required.end - required.start.max(last_run.start), self.world.now.open().clone());
+        let copies = self.world.placer(When::Now).copies(shape, group.spec.layout.strategy, &open, alike + spare);
+        copies.saturating_sub(alike).min(spare)
     }
 
     /// A broken group gives up as few of its spare bundles as make room for its repair. False if it gave up none.
@@ -48,7 +72,7 @@ impl Scheduler {
     fn mends_with(&mut self, group: &Group, asker: &Asker, keep: u32) -> bool {
         let (victims, nodes, mut smaller) = ([Victim { group: group.id, keep }], self.nodes_of(group), group.clone());
         smaller.vacate(|index| index >= keep);
-        let (demand, freed): (_, Totals) = (self.demand_among(&smaller, group.wanted()), group.placed_from(keep));
+        let (demand, freed) = (self.demand_among(&smaller, group.wanted()), group.placed_from(keep));
         self.refresh_rosters(usize::MAX);
         let leaving = self.rosters.yielding().clone();
         let Planner { scene, world, withheld, .. } = self.planner();

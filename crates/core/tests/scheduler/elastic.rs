@@ -119,3 +119,13 @@ fn a_broken_group_mends_itself_from_its_spare_bundles() {
         assert_eq!((&*rig.states("serve"), &*rig.seats("serve")), ("created", "a d c -"));
     }
 }
+
+#[test]
+fn spare_bundles_of_several_shapes_fill_what_there_is_in_order() {
+    for (bundles, seats) in [("CPU=1; GPU=1 x9", "a a a a a - - - - -"), ("GPU=1 x2; GPU=3; GPU=1", "a a - -")] {
+        let mut rig = Rig::new("a CPU=1 GPU=4");
+        rig.create(elastic("serve", bundles, 1));
+        assert_eq!(rig.seats("serve"), seats);
+        assert_eq!(rig.history("serve").len(), 1);
+    }
+}

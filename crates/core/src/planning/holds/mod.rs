@@ -27,7 +27,7 @@ use crate::{
 
 /// How many groups of one pool a plan has.
 const HELD_IN_A_POOL: u32 = 4;
-const EXPECTED_IN_A_POOL: u32 = 256;
+const EXPECTED_IN_A_POOL: u32 = 1024;
 /// A pool has one hold with an unknown start, and one more for each so many of its nodes.
 const NODES_FOR_A_GUESS: usize = 256;
 
