@@ -148,4 +148,8 @@ fn jobs_are_use_and_count_by_how_they_ended() {
     let row = site.json("usage")["rows"][0].clone();
     assert_eq!(["started", "evicted", "succeeded", "failed"].map(|count| row[count].clone()), [4, 0, 2, 1], "{row}");
     assert!(row["used_seconds"]["CPU"].as_str().unwrap().parse::<f64>().unwrap() >= 0.2, "{row}");
+
+    site.ok("group create --name host --bundle CPU=0.5");
+    site.ok("run --in-group host -- true");
+    assert_eq!(site.json("usage")["rows"][0]["succeeded"], 3);
 }

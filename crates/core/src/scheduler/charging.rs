@@ -97,7 +97,10 @@ impl Scheduler {
             Outcome::Cancelled | Outcome::Evicted => return,
         };
         let Some(rank) = group.job.as_ref().and_then(|job| job.attempts.last()?.ranks.first()) else { return };
-        let payer = payer(group, self.model_for(&group.spec.bundles.shape(0).resources, &rank.host.name));
+        // A job that ran in another group's bundles has none of its own.
+        let model =
+            group.spec.bundles.runs().next().map(|(shape, _)| self.model_for(&shape.resources, &rank.host.name));
+        let payer = payer(group, model.unwrap_or_default());
         if let Some(books) = &mut self.books {
             books.count_for(payer, runs, self.now);
         }
