@@ -74,6 +74,8 @@ pub struct Claim {
     pub from: Time,
     /// Whether it can start at `from`, going by known ends alone.
     pub sure: bool,
+    /// Groups without a known end that it waits for in any case, in order. What they hold need not be kept twice.
+    pub awaited: Vec<GroupId>,
     /// When it would be gone again.
     pub until: Time,
     /// In order of slot. Empty while it is quota that the group waits for.
@@ -91,6 +93,7 @@ impl Claim {
             promised: false,
             from: Time::default(),
             sure: false,
+            awaited: Vec::new(),
             until: Time::NEVER,
             parts: Vec::new(),
         }
@@ -105,7 +108,11 @@ impl Claim {
     }
 
     pub fn binds(&self, asker: &Asker) -> bool {
-        self.group() != asker.group() && (self.promised || asker.gives_way_at > self.from && self.rank < asker.rank)
+        let ahead = || match self.namespace == asker.namespace {
+            true => self.rank.among_its_own() < asker.rank.among_its_own(),
+            false => self.rank < asker.rank,
+        };
+        self.group() != asker.group() && (self.promised || asker.gives_way_at > self.from && ahead())
     }
 }
 

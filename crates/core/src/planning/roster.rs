@@ -196,6 +196,11 @@ impl Stay {
         self.tenure.as_ref().is_some_and(|tenure| tenure.group.id == group)
     }
 
+    /// `groups` are sorted.
+    pub fn is_among(&self, groups: &[GroupId]) -> bool {
+        self.tenure.as_ref().is_some_and(|tenure| groups.binary_search(&tenure.group.id).is_ok())
+    }
+
     pub fn leaves_for(&self, taker: GroupId) -> bool {
         self.tenure.iter().flat_map(|tenure| &tenure.group.notice).any(|notice| notice.for_group.id == taker)
     }

@@ -1,6 +1,6 @@
 //! All that planning reads, and the one answer to "what may this asker take on that node?".
 
-use std::cell::Cell;
+use std::{cell::Cell, time::Duration};
 
 use smallvec::SmallVec;
 
@@ -29,6 +29,7 @@ impl Meter {
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
     pub now: Time,
+    pub grace: Duration,
     pub policy: &'a Policy,
     pub ledger: &'a Ledger,
     pub groups: &'a Registry,
@@ -66,13 +67,23 @@ impl Scene<'_> {
         self.meter.charge((4 + roster.stays.len()) * (1 + parts.len()));
         let mut room = free.clone();
         for start in parts.iter().map(|part| part.claim.from) {
-            // What will have come free by then need not be kept from what is free now.
-            let mut then = roster
-                .free_without(offer, |at, stay| gone(at, stay) || leaving(stay) || !stay.leaving && stay.ends <= start);
-            for part in parts.iter().filter(|part| (part.claim.from..part.claim.until).contains(&start)) {
-                part.portion().withhold(&mut then, &free);
+            let begun = parts.iter().filter(|part| (part.claim.from..part.claim.until).contains(&start));
+            let mut leave_enough_for = |parts: &[&&Part]| {
+                // What will have come free by then need not be kept from what is free now.
+                let mut then = roster.free_without(offer, |at, stay| {
+                    let ends = if stay.leaving { leaving(stay) } else { stay.ends <= start };
+                    gone(at, stay) || ends || parts.iter().any(|part| stay.is_among(&part.claim.awaited))
+                });
+                parts.iter().for_each(|part| _ = part.portion().withhold(&mut then, &free));
+                room.limit_to(&then);
+            };
+            let mut begun: SmallVec<[_; 8]> = begun.collect();
+            leave_enough_for(&begun);
+            if begun.iter().any(|part| !part.claim.awaited.is_empty()) {
+                // The others do not wait for work without a known end.
+                begun.retain(|part| part.claim.awaited.is_empty());
+                leave_enough_for(&begun);
             }
-            room.limit_to(&then);
         }
         room
     }

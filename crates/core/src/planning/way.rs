@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Scene, WhatIf, victims::Wish};
+use super::{Claim, Scene, WhatIf, victims::Wish};
 use crate::{
     GroupId,
     placement::{Demand, Draft, NodeSet, When, World},
@@ -34,12 +34,12 @@ pub struct Way {
     /// A broken group gives up its surviving bundles.
     pub afresh: bool,
     /// The groups whose held room or quota it takes.
-    pub hosts: Box<[GroupId]>,
+    pub passed: Box<[GroupId]>,
 }
 
 impl Way {
     pub fn plain(demand: &Arc<Demand>, draft: Draft) -> Self {
-        Self { demand: demand.clone(), draft, victims: Vec::new(), waits: false, afresh: false, hosts: Box::default() }
+        Self { demand: demand.clone(), draft, victims: Vec::new(), waits: false, afresh: false, passed: Box::default() }
     }
 }
 
@@ -81,7 +81,7 @@ impl Planner<'_> {
     /// `whole` is the demand of a broken group that may be placed afresh. If `Scene::may_evict`, no roster may be stale.
     pub fn find_way(&mut self, asker: &Asker, demand: &Arc<Demand>, whole: Option<Arc<Demand>>) -> Result<Way, Block> {
         let mut way = self.any_way(asker, demand, whole)?;
-        way.hosts = self.hosts(asker, &way);
+        way.passed = self.passed(asker, &way);
         Ok(way)
     }
 
@@ -167,32 +167,33 @@ impl Planner<'_> {
         }
     }
 
-    /// Those whose holds would have kept the asker from `way`, if it could not be evicted.
-    fn hosts(&self, asker: &Asker, way: &Way) -> Box<[GroupId]> {
+    /// Those whose holds would have kept the asker from `way`, if it could not be evicted and came last in its priority.
+    fn passed(&self, asker: &Asker, way: &Way) -> Box<[GroupId]> {
         let scene = &self.scene;
+        let claim = scene.claims.of(asker.group());
         // Promised room is its own, or its victims could take it back as hosts.
-        let borrows = asker.evictable && asker.gives_way_at != asker.end && !scene.claims.is_promised(asker.group());
-        if !borrows || scene.claims.holds().len() == 0 {
+        if scene.claims.holds().len() == 0 || claim.is_some_and(|claim| claim.promised) {
             return Box::default();
         }
         let firm = asker.unyielding();
-        let mut hosts = Vec::new();
-        for (slot, spots) in way
-            .draft
-            .spots
-            .iter()
-            .filter(|spot| !scene.claims.on(spot.slot).is_empty())
-            .into_group_map_by(|spot| spot.slot)
-        {
-            let mut room = scene.room_for(&firm, slot, |_, stay| stay.goes_with(&way.victims));
+        // The holds behind its own are planned around it.
+        let last = if claim.is_none() { firm.last() } else { firm.clone() };
+        let mut holders = Vec::new();
+        let claimed = way.draft.spots.iter().filter(|spot| !scene.claims.on(spot.slot).is_empty());
+        for (slot, spots) in claimed.into_group_map_by(|spot| spot.slot) {
+            let mut room = scene.room_for(&last, slot, |_, stay| stay.goes_with(&way.victims));
             if !spots.iter().all(|spot| room.take_on(&way.demand.shape(spot.run).resources, spot.gpus)) {
-                hosts.extend(scene.claims.on(slot).iter().map(|part| &part.claim));
+                holders.extend(scene.claims.on(slot).iter().map(|part| &part.claim));
             }
         }
-        if !scene.is_within_limits(&firm) {
-            hosts.extend(scene.claims.holds().filter(|claim| claim.namespace == asker.namespace));
+        if !scene.is_within_limits(&last) {
+            holders.extend(scene.claims.holds().filter(|claim| claim.namespace == asker.namespace));
         }
-        let passed = hosts.into_iter().filter(|claim| claim.binds(&firm) && !claim.binds(asker));
+        // One that lends to a group ahead of it must not be able to start now, or it would evict its guest at once.
+        let lends = |claim: &Claim| claim.binds(&firm) || claim.from > scene.now;
+        let passed = holders
+            .into_iter()
+            .filter(|claim| claim.binds(&last) && !claim.binds(asker) && (!asker.borrows() || lends(claim)));
         passed.map(|claim| claim.group()).sorted().dedup().collect()
     }
 }

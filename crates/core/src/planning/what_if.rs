@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::Scene;
 use crate::{
+    Time,
     placement::{Board, Demand, Gauge, Mark, NodeSet, Placer, Room, Slot, When, World},
     policy::Asker,
 };
@@ -39,12 +40,24 @@ impl<'a> WhatIf<'a> {
             let has_room = standing.offer.as_ref().is_some_and(|offer| Gauge::of_room(offer).covers(least));
             let lifted =
                 || !view.now.open().contains(slot) || scene.claims.on(slot).iter().any(|part| !part.claim.binds(asker));
-            if has_room && asker.end <= standing.closes && lifted() {
+            let could_be_cleared = standing.closes < Time::NEVER && scene.may_evict(asker);
+            if (has_room || could_be_cleared) && asker.end <= standing.closes && lifted() {
                 view.suppose(slot, scene.room_for(asker, slot, |_, _| false));
                 wider = true;
             }
         }
         (view, wider)
+    }
+
+    /// The empty cluster, with the drained nodes that work which ends at `end` may still use.
+    pub fn empty_until(world: &'a mut World, scene: &Scene<'_>, withheld: &NodeSet, end: Time) -> Self {
+        let mut empty = Self::new(world, When::Empty);
+        let in_time = |slot: &Slot| (end..Time::NEVER).contains(&scene.ledger.standing(*slot).closes);
+        for slot in withheld.iter().take_while(|_| end < Time::NEVER).filter(in_time) {
+            let room = Room::of(empty.fleet.node(slot));
+            empty.suppose(slot, room);
+        }
+        empty
     }
 
     /// A further question inside this one.

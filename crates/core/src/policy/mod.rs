@@ -9,7 +9,9 @@ mod shares;
 mod yielding;
 
 pub use admission::{Pledges, Shortage};
-pub use order::{Asker, Precedence, Rank, SENIOR_AFTER, SENIOR_GAP, Ticket, Tier, Victims, delay_of_a_further_hold};
+pub use order::{
+    Asker, MOST_PASSED, Precedence, Rank, SENIOR_AFTER, SENIOR_GAP, Ticket, Tier, Victims, delay_of_a_further_hold,
+};
 pub use patience::{Patience, RunTimes};
 pub use shares::{Held, Shares, Team};
 pub use yielding::{Level, Shield, Tenure, Threshold};

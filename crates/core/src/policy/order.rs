@@ -9,6 +9,8 @@ use crate::{Group, GroupId, GroupState, Name, Time, Totals, Want};
 const SETBACK_PER_LIMIT: u32 = 10;
 /// So a group that has waited this long is passed by no new arrival of its namespace.
 const LONGEST_SETBACK: Duration = Duration::from_hours(7 * 24);
+/// Once so many newcomers have taken a group's held room, it is put back no more, and may become a senior.
+pub const MOST_PASSED: u8 = 3;
 /// Work with a limit above this is in no hurry for a hold behind another.
 const SHORT: Duration = Duration::from_hours(1);
 /// A group that has waited this long may become a senior.
@@ -45,6 +47,10 @@ impl Tier {
 
     pub fn is_repair(self) -> bool {
         self.kind == Kind::Repair
+    }
+
+    pub fn is_senior(self) -> bool {
+        self.kind == Kind::Senior
     }
 
     pub fn is_arrival(self) -> bool {
@@ -106,6 +112,11 @@ impl Rank {
         Self { beyond_guarantee: false, tier: Tier::FIRST, precedence: Precedence::default(), ticket }
     }
 
+    /// A guarantee is against other namespaces. Within one, it must not let small groups pass a large one.
+    pub fn among_its_own(&self) -> (Tier, Ticket) {
+        (self.tier, self.ticket)
+    }
+
     /// It can take room only from those whose threshold is lower.
     pub fn threshold(&self) -> Threshold {
         match self {
@@ -157,6 +168,20 @@ impl Asker {
 
     pub fn threshold(&self) -> Threshold {
         self.rank.threshold()
+    }
+
+    /// Whether it would give held room back.
+    pub fn borrows(&self) -> bool {
+        self.evictable && self.gives_way_at != self.end
+    }
+
+    /// The same, behind all others of its priority.
+    #[must_use]
+    pub fn last(&self) -> Self {
+        let tier = Tier { kind: Kind::Arrival, ..self.rank.tier };
+        let precedence = Precedence { had: u64::MAX, ..self.rank.precedence };
+        let ticket = Ticket { turn: Time::NEVER, ..self.rank.ticket };
+        Self { rank: Rank { tier, precedence, ticket, ..self.rank }, ..self.clone() }
     }
 
     /// The same, as one who would not be evicted to make way.

@@ -184,7 +184,8 @@ impl Scheduler {
         let (demand, when) = (whole.as_ref().unwrap_or(demand), if free { When::Now } else { When::Empty });
         let Planner { scene, world, withheld, .. } = self.planner();
         let (mut view, _) = WhatIf::view_for(world, &scene, withheld, asker, None);
-        let world = &mut *view;
+        let mut both = WhatIf::empty_until(&mut view, &scene, withheld, asker.end);
+        let world = &mut *both;
 
         let diagnosis = explain::diagnose(&mut world.placer(when), demand, free);
         match verdict {
@@ -197,6 +198,7 @@ impl Scheduler {
         // Advice for a group that may well fit is idle, and each variant of a hard group is hard to plan too.
         let advised = demand.anchors.is_empty() && verdict != Verdict::Undecided && awaited.is_empty();
         let advice = advised.then(|| explain::advise(world, when, demand, diagnosis.run, &diagnosis.resource));
+        drop(both);
         drop(view);
         if free {
             let open = self.world.now.open().clone();

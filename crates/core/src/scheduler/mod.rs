@@ -232,13 +232,14 @@ impl Scheduler {
     }
 
     fn scene(&self) -> Scene<'_> {
-        let Self { now, policy, ledger, groups, rosters, claims, meter, .. } = self;
-        Scene { now: *now, policy, ledger, groups, rosters, claims, meter }
+        let Self { now, settings, policy, ledger, groups, rosters, claims, meter, .. } = self;
+        Scene { now: *now, grace: settings.grace, policy, ledger, groups, rosters, claims, meter }
     }
 
     fn planner(&mut self) -> Planner<'_> {
-        let Self { now, policy, ledger, groups, rosters, claims, meter, world, searches, withheld, .. } = self;
-        let scene = Scene { now: *now, policy, ledger, groups, rosters, claims, meter };
+        let Self { now, settings, policy, ledger, groups, rosters, claims, meter, world, searches, withheld, .. } =
+            self;
+        let scene = Scene { now: *now, grace: settings.grace, policy, ledger, groups, rosters, claims, meter };
         Planner { scene, world, searches, withheld }
     }
 

@@ -60,6 +60,11 @@ impl Scheduler {
             return Ok(());
         }
         way.victims.iter().for_each(|victim| self.evict(*victim, asker));
+        if !asker.borrows() {
+            let is_new = self.now < self.groups.group(id).waiting_since() + self.settings.hold_after;
+            let passed = std::mem::take(&mut way.passed);
+            passed.iter().filter(|_| is_new).for_each(|holder| self.note_passed(*holder));
+        }
         let mut group = Group::clone(self.groups.group(id));
         if way.afresh {
             self.release(&group, RevocationCause::HardwareLost, |_| true);
@@ -101,7 +106,7 @@ impl Scheduler {
         &mut self,
         mut group: Group,
         wanted: Range<u32>,
-        Way { demand, draft, hosts, .. }: Way,
+        Way { demand, draft, passed: hosts, .. }: Way,
     ) -> Option<Arc<Group>> {
         let (id, spec, nodes) = (group.id, group.spec.clone(), draft.nodes());
         let mut unclaimed = WhatIf::new(&mut self.world, When::Now);

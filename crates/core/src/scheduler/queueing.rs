@@ -9,7 +9,7 @@ use super::{Scheduler, stirring::Stir};
 use crate::{
     Group, GroupId, GroupState, Name, Time, Totals,
     placement::{Demand, Gauge},
-    policy::{Asker, Precedence, SENIOR_AFTER, SENIOR_GAP, Ticket, Tier, Victims},
+    policy::{Asker, MOST_PASSED, Precedence, SENIOR_AFTER, SENIOR_GAP, Ticket, Tier, Victims},
     state::{queue::ClassKey, registry::Wait, timers::Timer},
 };
 
@@ -107,6 +107,25 @@ impl Scheduler {
         let group = self.groups.group(id).clone();
         let wait = self.dequeue(&group);
         self.enqueue(&group, wait);
+    }
+
+    /// A trickle of newcomers that are ahead in the order must not keep a holder, and most of its room, waiting for days.
+    pub(super) fn note_passed(&mut self, id: GroupId) {
+        let Some(wait) = self.groups.wait_mut(id) else { return };
+        wait.passed = wait.passed.saturating_add(1);
+        let (passed, class, ticket) = (wait.passed, wait.class, wait.ticket);
+        let (group, class) = (self.groups.group(id).clone(), self.queue.class(class));
+        if passed < MOST_PASSED || class.head() != ticket || !class.key.tier.is_arrival() {
+            return;
+        }
+        let turn = ticket.turn.min(group.waiting_since());
+        let line = self.queue.line(&group.spec.namespace);
+        // If it is still passed with its turn come, that is by other namespaces.
+        let senior = turn == ticket.turn && line.is_some_and(|line| line.next_senior <= self.now && !line.has_senior());
+        if senior || turn < ticket.turn {
+            let wait = self.dequeue(&group).map(|wait| Wait { ticket: Ticket { turn, group: id }, senior, ..wait });
+            self.enqueue(&group, wait);
+        }
     }
 
     /// In each namespace that may have one, the group that has waited the longest goes before all of its priority.

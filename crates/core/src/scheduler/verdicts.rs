@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{Scheduler, stirring::Stir};
 use crate::{
-    Group, GroupId, RemovalCause, SearchJob, SearchResult, Time, Verdict,
-    placement::{Demand, Room, When},
+    Group, GroupId, RemovalCause, SearchJob, SearchResult, Verdict,
+    placement::Demand,
     planning::{Planner, WhatIf},
     state::{
         queue::{Block, Class, ClassId},
@@ -86,14 +86,7 @@ impl Scheduler {
     pub(super) fn never_fits(&mut self, group: &Group, demand: &Arc<Demand>) -> bool {
         let whole = (group.holds_room() && group.state.is_waiting()).then(|| Arc::new(self.whole_demand(group)));
         let (end, Planner { scene, world, searches, withheld }) = (group.end_if_started(self.now), self.planner());
-        let mut empty = WhatIf::new(world, When::Empty);
-        for slot in withheld
-            .iter()
-            .filter(|slot| end < Time::NEVER && (end..Time::NEVER).contains(&scene.ledger.standing(*slot).closes))
-        {
-            let room = Room::of(empty.fleet.node(slot));
-            empty.suppose(slot, room);
-        }
+        let mut empty = WhatIf::empty_until(world, &scene, withheld, end);
         let mut impossible = |empty: &mut WhatIf<'_>, demand: &Arc<Demand>| {
             let (scope, mut placer) = (empty.empty.open().clone(), empty.placer());
             scene.meter.charge(50);

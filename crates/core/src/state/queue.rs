@@ -139,6 +139,12 @@ pub struct Entitlement {
     pub capacity_epoch: u64,
 }
 
+impl Line {
+    pub fn has_senior(&self) -> bool {
+        self.tiers.iter().any(|tier| tier.is_senior())
+    }
+}
+
 /// The part of a line that is in one tier.
 #[derive(Debug, Default)]
 struct Lane {

@@ -47,6 +47,8 @@ pub struct Wait {
     pub since: Time,
     pub repair: bool,
     pub senior: bool,
+    /// How many newcomers have taken its held room.
+    pub passed: u8,
     /// Narrowed each time that an eviction did not bring the room.
     pub victims: Victims,
     /// The verdict of the last warning.
@@ -60,7 +62,18 @@ pub struct Wait {
 impl Wait {
     pub fn new(class: ClassId, ticket: Ticket, since: Time) -> Self {
         let (warned, never_since, mending) = (None, None, None);
-        Self { class, ticket, since, repair: false, senior: false, victims: Victims::Any, warned, never_since, mending }
+        Self {
+            class,
+            ticket,
+            since,
+            repair: false,
+            senior: false,
+            passed: 0,
+            victims: Victims::Any,
+            warned,
+            never_since,
+            mending,
+        }
     }
 }
 

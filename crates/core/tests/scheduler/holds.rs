@@ -248,3 +248,48 @@ fn a_holder_does_not_become_the_guest_of_the_guest_that_it_evicts() {
     rig.until(2_000);
     assert_eq!(rig.states("holder guest"), "created pending");
 }
+
+#[test]
+fn a_hold_keeps_nothing_that_the_work_it_waits_for_will_give_back() {
+    let mut rig = Rig::new("a GPU=8 CPU=64 pool:b");
+    rig.add("service", "CPU=40");
+    rig.add("cpus", "CPU=32");
+    assert!(start_amid(&mut rig, "GPU=1 CPU=1").is_some_and(|second| second <= 124));
+    rig.add("spare", "CPU=24");
+    rig.remove("service");
+    assert_eq!(rig.states("spare cpus"), "created created");
+}
+
+#[test]
+fn preemptible_work_that_passes_a_holder_is_its_guest_too() {
+    let mut rig = Rig::new("a GPU=8");
+    rig.create(timed("owner", "GPU=1", 5_000));
+    rig.add("gang", "GPU=8");
+    rig.until(100);
+    rig.create(GroupSpec { namespace: "other".into(), ..spot("guest", "GPU=4") });
+    assert_eq!(rig.states("guest"), "created");
+    rig.until(5_000);
+    assert_eq!(rig.states("guest gang"), "pending created");
+}
+
+#[test]
+fn a_guarantee_does_not_let_small_groups_pass_their_own_teams_gang() {
+    let mut rig = Rig::new("a GPU=8 pool:b");
+    let guarantee = Quota::parse([("GPU", "8")]).unwrap();
+    rig.step(|s| s.set_namespace(Namespace { guarantee, ..Namespace::new(DEFAULT_NAMESPACE) })).unwrap();
+    assert!(start_amid(&mut rig, "GPU=1").is_some_and(|second| second <= 124));
+}
+
+#[test]
+fn work_that_ends_before_a_drain_gets_a_hold_there_and_evicts_there() {
+    let mut rig = Rig::new("a GPU=8");
+    rig.create(timed("owner", "GPU=1", 1_000));
+    rig.create(spot("spot", "GPU=4"));
+    rig.step(|s| s.drain_node("a", Some(secs(50_000)))).unwrap();
+    rig.create(GroupSpec { priority: 1, ..timed("gang", "GPU=8", 600) });
+    rig.create(GroupSpec { priority: 2, ..timed("too-long", "GPU=8", 49_500) });
+    rig.until(500);
+    rig.create(timed("late", "GPU=1", 600));
+    rig.until(1_000);
+    assert_eq!(rig.states("gang spot late too-long"), "created pending pending pending");
+}

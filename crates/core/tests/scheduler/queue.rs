@@ -61,14 +61,44 @@ fn a_shorter_limit_passes_and_equal_groups_keep_their_order() {
 }
 
 #[test]
-fn after_two_days_shorter_work_no_longer_passes() {
-    let mut rig = Rig::new("a CPU=1");
-    rig.create(timed("", "CPU=1", 3_600));
-    rig.create(timed("long", "CPU=1", 30 * 86_400));
+fn a_trickle_of_shorter_work_passes_a_group_only_a_few_times() {
+    let mut rig = Rig::new("a GPU=8");
+    rig.create(timed("", "GPU=1", 600));
+    rig.create(timed("gang", "GPU=8", 86_400));
+    let passed = (1..100).find(|round| {
+        rig.until(400 * round);
+        rig.create(timed("", "GPU=1", 600));
+        rig.states("gang") == "created"
+    });
+    assert_eq!(passed, Some(5));
+}
+
+#[test]
+fn a_trickle_from_a_namespace_that_has_had_less_passes_only_a_few_times() {
+    let mut rig = Rig::new("a GPU=8; b CPU=1");
+    rig.add("hog", "CPU=1");
+    let other = || GroupSpec { namespace: "other".into(), ..timed("", "GPU=1", 600) };
+    rig.create(other());
+    rig.add("gang", "GPU=8");
+    let passed = (1..100).find(|round| {
+        rig.until(400 * round);
+        rig.create(other());
+        rig.states("gang") == "created"
+    });
+    assert_eq!(passed, Some(5));
+}
+
+#[test]
+fn after_two_days_a_namespace_that_has_had_less_no_longer_passes() {
+    let mut rig = Rig::new("a CPU=1; b CPU=9");
+    rig.add("hog", "CPU=9");
+    let other = || GroupSpec { namespace: "other".into(), ..timed("", "CPU=1", 3_600) };
+    (0..2).for_each(|_| _ = rig.create(other()));
+    rig.add("old", "CPU=1");
     let started = (0..100).find(|hour| {
-        rig.create(timed("", "CPU=1", 3_600));
+        rig.create(other());
         rig.until(3_600 * (hour + 1));
-        rig.states("long") == "created"
+        rig.states("old") == "created"
     });
     assert!((47..=49).contains(&started.unwrap()), "{started:?}");
 }

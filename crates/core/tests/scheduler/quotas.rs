@@ -91,3 +91,18 @@ fn a_group_larger_than_its_quota_never_fits_and_holds_nobody_up() {
     rig.create(ours(group("small", "CPU=4")));
     assert_eq!((rig.explain("large").verdict, rig.states("small").as_str()), (Verdict::Never, "created"));
 }
+
+#[test]
+fn backfill_within_the_quota_does_not_cost_a_group_its_held_room() {
+    let mut rig = Rig::new("a CPU=8");
+    limit(&mut rig, "8");
+    rig.create(timed("foreign", "CPU=1", 600));
+    rig.create(ours(urgent("gang", "CPU=8")));
+    rig.until(100);
+    rig.create(ours(timed("backfill", "CPU=4", 100)));
+    rig.until(150);
+    rig.create(timed("intruder", "CPU=1", 600));
+    assert_eq!(rig.states("backfill intruder"), "created pending");
+    rig.until(600);
+    assert_eq!(rig.states("gang"), "created");
+}

@@ -186,8 +186,9 @@ proptest! {
                 let own = groups.iter().filter(|group| group.spec.namespace == *team);
                 let firm = own.clone().filter(|group| group.holds_room() && !group.spec.preemptible);
                 firm_or_guaranteed += firm.map(size).sum::<f64>().max(guaranteed);
-                let mut waiting = own.filter(|group| group.state.is_waiting());
-                starved = starved.or(waiting.find(|group| held + size(group) <= guaranteed).map(|group| group.id));
+                // The team's own larger groups may hold room against its smaller ones.
+                let largest = own.filter(|group| group.state.is_waiting()).max_by(|a, b| size(a).total_cmp(&size(b)));
+                starved = starved.or(largest.filter(|group| held + size(group) <= guaranteed).map(|group| group.id));
 
                 let of_team = |name: &GroupName| name.namespace == *team;
                 let evicted_by = |foreign: bool| rig.events[seen..].iter().any(|event| match &event.kind {

@@ -11,7 +11,7 @@ use crate::{
     Amount, Resource, Run, Strategy, Time,
     placement::{Demand, NodeSet, Room, Slot, When, World},
     planning::{
-        WhatIf,
+        Claim, WhatIf,
         claims::Portion,
         shortlist::{Prospect, areas, best_of, widen},
     },
@@ -80,6 +80,22 @@ impl Horizon<'_> {
             widen(&mut area, 2 * fewest + 6, sweep, sooner)
         };
         best_of(bounded, solve, |start| start.at, |bound, best| bound < best.at)
+    }
+
+    /// The hold as it was, if `new` would want something else of its nodes and is not twice as good.
+    ///
+    /// Others would take what has drained for the old parts, and could make the hold turn back and forth for ever.
+    pub fn unshuffled(&self, old: &Claim, new: &Start, useful: &NodeSet) -> Option<Start> {
+        let differs = |(slot, portion): &(Slot, Portion)| {
+            old.parts.binary_search_by_key(slot, |part| part.0).is_ok_and(|at| old.parts[at].1 != *portion)
+        };
+        new.parts.iter().any(differs).then_some(())?;
+        let ready = |(slot, portion): &(Slot, Portion)| {
+            let windows = useful.contains(*slot).then(|| self.windows(*slot))?;
+            windows.iter().rev().take_while(|(_, room)| portion.fit(room)).last().map(|(from, _)| *from)
+        };
+        let at = old.parts.iter().try_fold(self.earliest, |at, part| Some(at.max(ready(part)?)))?;
+        (at.since(self.scene.now) < new.at.since(self.scene.now) * 2).then(|| Start { at, parts: old.parts.clone() })
     }
 
     fn prospects(

@@ -18,7 +18,7 @@ use self::{
     earliest::{Soonest, Start},
     timeline::{Horizon, OpenEnded},
 };
-use super::{Claim, Claims, Planner, Scene};
+use super::{Claim, Claims, Planner, Scene, WhatIf};
 use crate::{
     Name, Resource, Time, Totals,
     placement::{Demand, Fleet, When, World},
@@ -30,6 +30,8 @@ const HELD_IN_A_POOL: u32 = 4;
 const EXPECTED_IN_A_POOL: u32 = 1024;
 /// A pool has one hold with an unknown start, and one more for each so many of its nodes.
 const NODES_FOR_A_GUESS: usize = 256;
+/// On so many of its nodes, such a hold works out whom it waits for.
+const NODES_AWAITED: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -114,13 +116,15 @@ impl Review {
     /// Plans the next group in the order. False if its equals need not ask.
     pub fn plan(
         &mut self,
-        Planner { scene, world, searches, .. }: Planner<'_>,
+        Planner { scene, world, searches, withheld }: Planner<'_>,
         asker: &Asker,
         (demand, pool): (&Arc<Demand>, Pool),
         patience: &Patience,
     ) -> bool {
-        let held =
-            &scene.claims.of(asker.group()).filter(|claim| !claim.sure).map(|claim| claim.nodes()).unwrap_or_default();
+        let before = scene.claims.of(asker.group());
+        let room_due = before.filter(|claim| !claim.parts.is_empty()).map_or(scene.now, |claim| claim.from);
+        let before = before.filter(|claim| !claim.sure);
+        let (held, awaited) = &before.map(|claim| (claim.nodes(), &claim.awaited[..])).unwrap_or_default();
         let (scene, asker) =
             (&Scene { claims: &self.claims, ..scene }, &Asker { gives_way_at: Time::NEVER, ..asker.clone() });
         let guessed = OpenEnded::Guessed { cutoff: patience.cutoff(scene.now) };
@@ -134,7 +138,8 @@ impl Review {
         };
         match (allowed_at(sure), self.purpose) {
             (Some(at), Purpose::Expectations) => sure.earliest = at,
-            (Some(at), Purpose::Holds) if at == scene.now => {}
+            // Backfill that has taken the quota meanwhile gives it back in time.
+            (Some(at), Purpose::Holds) if at <= room_due.max(scene.now) => sure.earliest = at,
             (known, purpose) => {
                 // It holds no room, which could lie idle for as long as the quota is full.
                 let from = known.or_else(|| allowed_at(Horizon { open_ended: guessed, ..sure }));
@@ -155,6 +160,7 @@ impl Review {
             }
         }
 
+        let world = &mut *WhatIf::empty_until(world, scene, withheld, asker.end);
         let mut placer = world.placer(When::Empty);
         let permitted = placer.permitted(demand, &placer.board.open().clone());
         let useful = placer.useful(demand, &permitted);
@@ -163,7 +169,10 @@ impl Review {
         tally.planned += 1;
         let may_guess = self.purpose == Purpose::Holds && tally.unsure <= useful.len() / NODES_FOR_A_GUESS;
         let horizon = if may_guess { Horizon { open_ended: guessed, ..sure } } else { sure };
-        let Some(Start { at, parts }) = horizon.earliest(world, searches, &mut self.soonest, demand, &useful) else {
+        let start = horizon.earliest(world, searches, &mut self.soonest, demand, &useful);
+        let start =
+            start.map(|start| before.and_then(|claim| horizon.unshuffled(claim, &start, &useful)).unwrap_or(start));
+        let Some(Start { at, parts }) = start else {
             if self.purpose == Purpose::Expectations {
                 // It will take room at a time that is not known, so nothing is known of those behind it.
                 tally.planned = EXPECTED_IN_A_POOL;
@@ -204,7 +213,12 @@ impl Review {
                 .iter()
                 .filter_map(|part| fits_by(Horizon { open_ended: OpenEnded::Gone, ..sure }, part, false));
             (claim.from, claim.sure) = (soonest.max().unwrap_or(scene.now), false);
+            let awaited =
+                claim.parts.iter().take(NODES_AWAITED).flat_map(|part| horizon.awaited(part, claim.from, awaited));
+            claim.awaited = awaited.sorted_unstable().dedup().collect();
             tally.unsure += 1;
+            let closings = claim.parts.iter().filter_map(|(slot, _)| sure.too_late(*slot));
+            self.outdated_at = closings.fold(self.outdated_at, Time::min);
             let lapses =
                 in_the_way.into_iter().map(|since| patience.gives_up_at(since)).filter(|lapse| *lapse > scene.now);
             self.outdated_at = lapses.fold(self.outdated_at, Time::min);

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::{
-    Devices, Time,
+    Devices, GroupId, Time,
     placement::{NodeSet, Room, Slot},
-    planning::{Scene, roster::Stay},
+    planning::{Portion, Scene, roster::Stay},
     policy::{Asker, Patience, Shield},
 };
 
@@ -76,6 +76,52 @@ impl Horizon<'_> {
 
     /// Each start from which the room differs, with that room. The first is `earliest`.
     pub fn windows(&self, slot: Slot) -> Vec<(Time, Room)> {
+        let mut windows = self.windows_if_undrained(slot);
+        if let Some(too_late) = self.too_late(slot) {
+            windows.retain(|(from, _)| *from < too_late);
+            windows.push((too_late.max(self.earliest), Room::default()));
+        }
+        windows
+    }
+
+    /// On a drained node, the first start from which the asker would not end by the deadline.
+    pub fn too_late(&self, slot: Slot) -> Option<Time> {
+        let closes = self.scene.ledger.standing(slot).closes;
+        (closes < Time::NEVER).then(|| closes - self.asker.end.since(self.scene.now) + MOMENT)
+    }
+
+    /// The fewest groups without a known end that must go before `portion` fits, once `start` has come.
+    ///
+    /// It keeps to those awaited `before`, or each newcomer on the room that they left spare could be awaited in turn.
+    pub fn awaited(
+        &self,
+        (slot, portion): &(Slot, Portion),
+        start: Time,
+        before: &[GroupId],
+    ) -> SmallVec<[GroupId; 8]> {
+        let (roster, mut awaited) = (self.scene.rosters.of(*slot), SmallVec::<[GroupId; 8]>::new());
+        let Some(offer) = &self.scene.ledger.standing(*slot).offer else { return awaited };
+        let enough = |groups: &[GroupId]| {
+            self.scene.meter.charge(4 + roster.stays.len());
+            let gone = |_, stay: &Stay| self.sure_end(stay) <= start || groups.iter().any(|group| stay.is_of(*group));
+            portion.fit(&roster.free_without(offer, gone))
+        };
+        let departures = self.departures(*slot, |stay| self.sure_end(stay)).into_iter().map(|(_, stay)| stay);
+        let open_ended = departures.filter(|stay| self.sure_end(stay) == Time::NEVER);
+        let open_ended = open_ended.sorted_by_key(|stay| !stay.is_among(before));
+        awaited.extend(open_ended.filter_map(|stay| Some(stay.tenure.as_ref()?.group.id)).take(MOST_AWAITED));
+        let Some(count) = (0..=awaited.len()).find(|count| enough(&awaited[..*count])) else { return SmallVec::new() };
+        awaited.truncate(count);
+        for spared in awaited.clone() {
+            let others: SmallVec<_> = awaited.iter().copied().filter(|group| *group != spared).collect();
+            if enough(&others) {
+                awaited = others;
+            }
+        }
+        awaited
+    }
+
+    fn windows_if_undrained(&self, slot: Slot) -> Vec<(Time, Room)> {
         let (scene, asker) = (self.scene, self.asker);
         let Some(offer) = &scene.ledger.standing(slot).offer else { return vec![(self.earliest, Room::default())] };
         let departures = self.departures(slot, |stay| self.sure_end(stay));
@@ -122,4 +168,6 @@ impl Horizon<'_> {
     }
 }
 
+/// A hold that waits for more on one node keeps all that comes free there.
+const MOST_AWAITED: usize = 8;
 const MOMENT: Duration = Duration::from_micros(1);

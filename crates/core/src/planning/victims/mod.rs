@@ -201,7 +201,11 @@ impl Wish<'_> {
         let open = view.now.open().clone();
         let permitted = view.placer().permitted(demand, &open);
         let free = view.plain_placer().useful(demand, &permitted);
-        let yielding = World::placer(view, When::Empty).useful(demand, &rosters.yielding().intersection(&permitted));
+        let mut closing = rosters.yielding().intersection(&permitted);
+        let mut yielding = World::placer(view, When::Empty).useful(demand, &closing);
+        closing.remove_all(view.empty.open());
+        let in_time = |slot: &Slot| self.asker.end + self.scene.grace <= self.scene.ledger.standing(*slot).closes;
+        closing.iter().filter(in_time).for_each(|slot| yielding.insert(slot));
         self.scene.meter.charge(100 + open.blocks().len() + yielding.len() + 3 * free.len());
 
         let (least, threshold, count) = (
