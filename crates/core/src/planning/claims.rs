@@ -1,17 +1,17 @@
 //! What is kept for waiting groups: amounts on nodes and of quota, from one time until another.
 //!
-//! Invariant: a group has one claim at most, and `by_node` lists exactly the parts of those claims.
+//! Invariant: a group has one claim at most, and the indexes list exactly those claims and their parts.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashMap;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use smallvec::SmallVec;
 
 use crate::{
     Devices, GroupId, Name, ONE, Run, Time, Totals,
     placement::{Demand, NodeSet, Room, Slot, Spot, share_of},
-    policy::{Asker, Pledges, Rank},
+    policy::{Asker, Rank},
 };
 
 /// The bundles that a claim wants on one node, largest first.
@@ -133,6 +133,7 @@ impl Part {
 pub struct Claims {
     holds: BTreeMap<GroupId, Arc<Claim>>,
     promises: BTreeMap<GroupId, Arc<Claim>>,
+    by_namespace: HashMap<Name, BTreeMap<GroupId, Arc<Claim>>>,
     by_node: HashMap<Slot, SmallVec<[Part; 2]>>,
 }
 
@@ -142,11 +143,16 @@ impl Claims {
         for (position, (slot, _)) in claim.parts.iter().enumerate() {
             self.by_node.entry(*slot).or_default().push(Part { claim: claim.clone(), position });
         }
+        self.by_namespace.entry(claim.namespace.clone()).or_default().insert(claim.group(), claim.clone());
         if claim.promised { &mut self.promises } else { &mut self.holds }.insert(claim.group(), claim);
     }
 
     pub fn remove(&mut self, group: GroupId) -> Option<Arc<Claim>> {
         let claim = self.holds.remove(&group).or_else(|| self.promises.remove(&group))?;
+        self.by_namespace.entry(claim.namespace.clone()).and_replace_entry_with(|_, mut claims| {
+            claims.remove(&group);
+            (!claims.is_empty()).then_some(claims)
+        });
         for (slot, _) in &claim.parts {
             self.by_node.entry(*slot).and_replace_entry_with(|_, mut parts| {
                 parts.retain(|part| part.claim.group() != group);
@@ -176,19 +182,12 @@ impl Claims {
         self.promises.values()
     }
 
-    /// What the holds that bind `asker` keep of the limits that apply to it.
-    pub fn pledges(&self, asker: &Asker) -> Pledges {
-        let mut pledges = Pledges::default();
-        for claim in self.holds().filter(|claim| claim.binds(asker)) {
-            if claim.namespace == asker.namespace {
-                pledges.quota.add(&claim.asks, 1);
-            }
-            if claim.firm && !asker.evictable {
-                pledges.firm.add(&claim.asks, 1);
-            }
-        }
-        let promised = self.promises().filter(|claim| claim.firm && !asker.evictable && claim.binds(asker));
-        promised.for_each(|claim| pledges.firm.add(&claim.asks, 1));
-        pledges
+    /// The claims that bind `asker` and count against its quota if `own`, or else against the room that is not guaranteed.
+    pub fn against(&self, asker: &Asker, own: bool) -> impl Iterator<Item = &Arc<Claim>> {
+        let claims = match own {
+            true => Either::Left(self.by_namespace.get(&asker.namespace).into_iter().flat_map(BTreeMap::values)),
+            false => Either::Right(self.holds().chain(self.promises()).filter(|claim| claim.firm)),
+        };
+        claims.filter(move |claim| claim.binds(asker))
     }
 }

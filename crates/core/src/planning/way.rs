@@ -49,15 +49,31 @@ impl Scene<'_> {
         if !self.policy.limits_apply(asker) {
             return Ok(Vec::new());
         }
-        self.meter.charge(8 + 2 * self.claims.holds().len());
+        self.meter.charge(8);
         let pledges = match self.claims.is_promised(asker.group()) {
             true => Pledges { own: true, cleared: !asker.awaits_victims, ..Pledges::default() },
-            false => self.claims.pledges(asker),
+            false => self.pledges(asker),
         };
         match self.policy.over_guarantees(asker, &pledges) {
             Some(shortage) => Err(shortage),
             None => Ok(self.policy.over_quota(asker, &pledges).collect()),
         }
+    }
+
+    /// What the claims that bind `asker` keep of the limits that apply to it. The shares count promised quota themselves.
+    fn pledges(&self, asker: &Asker) -> Pledges {
+        let mut pledges = Pledges::default();
+        let mut add = |own: bool| {
+            for claim in self.claims.against(asker, own).filter(|claim| !(own && claim.promised)) {
+                self.meter.charge(2);
+                if own { &mut pledges.quota } else { &mut pledges.firm }.add(&claim.asks, 1);
+            }
+        };
+        add(true);
+        if !asker.evictable && self.policy.shares.any_guarantee() {
+            add(false);
+        }
+        pledges
     }
 
     pub fn is_within_limits(&self, asker: &Asker) -> bool {
@@ -120,7 +136,7 @@ impl Planner<'_> {
             return Err(block);
         }
         let firm = asker.unyielding();
-        if scene.claims.holds().any(|claim| claim.binds(&firm) && !claim.binds(asker)) {
+        if asker.borrows() && scene.claims.holds().any(|claim| claim.binds(&firm) && !claim.binds(asker)) {
             // It stops nobody for room that it would only borrow. Its promise would also push the hold aside.
             drop(view);
             return self.any_way(&firm, demand, whole).map_err(|failure| match (block, failure) {
@@ -187,7 +203,7 @@ impl Planner<'_> {
             }
         }
         if !scene.is_within_limits(&last) {
-            holders.extend(scene.claims.holds().filter(|claim| claim.namespace == asker.namespace));
+            holders.extend(scene.claims.against(&last, true));
         }
         // One that lends to a group ahead of it must not be able to start now, or it would evict its guest at once.
         let lends = |claim: &Claim| claim.binds(&firm) || claim.from > scene.now;

@@ -117,8 +117,10 @@ impl Scheduler {
     }
 
     fn take_census(&mut self) {
-        if self.recent.take_stranded_changed() {
-            self.census.stale.insert_all(self.world.fleet.known());
+        match self.recent.take_stranded_changes() {
+            (true, _) => self.census.stale.insert_all(self.world.fleet.known()),
+            (_, true) => self.census.stale.insert_all(&self.census.stranding),
+            _ => {}
         }
         for slot in std::mem::take(&mut self.census.stale).iter() {
             let node = self.world.fleet.known().contains(slot).then(|| self.view(slot).into());

@@ -36,6 +36,8 @@ impl From<NodeView> for Counted {
 #[derive(Debug, Default)]
 pub struct Census {
     pub stale: NodeSet,
+    /// The nodes with some GPU stranded.
+    pub stranding: NodeSet,
     counted: Vec<Option<Counted>>,
     pub usage: BTreeMap<Resource, Usage>,
     pub active: BTreeMap<Name, u32>,
@@ -53,7 +55,11 @@ impl Census {
         if let Some(before) = self.counted[slot as usize].take() {
             self.add(slot, &before, -1);
         }
+        self.stranding.remove(slot);
         if let Some(node) = &node {
+            if node.usage.iter().any(|(_, usage)| usage.stranded > Total::ZERO) {
+                self.stranding.insert(slot);
+            }
             self.add(slot, node, 1);
         }
         self.counted[slot as usize] = node;

@@ -163,7 +163,7 @@ impl Owners {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 100, ..seeded(200) })]
 
     #[test]
     fn all_that_fits_starts_and_no_eviction_is_in_vain_or_returned(

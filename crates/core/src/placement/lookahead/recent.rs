@@ -54,7 +54,8 @@ pub struct Recent {
     /// The part of `demand` that came in groups of several bundles.
     in_gangs: i64,
     least: Vec<Arc<Shape>>,
-    least_changed: bool,
+    may_strand_more: bool,
+    may_strand_less: bool,
     /// Arrivals: all of them, and how many there were at the last `fade` and the last `snapshot`.
     seen: u64,
     faded_at: u64,
@@ -84,7 +85,8 @@ impl Recent {
                 if bytes(&shape) > MOST_BYTES || !possible(&shape) {
                     continue;
                 }
-                self.least_changed |= admit(&mut self.least, &shape);
+                self.may_strand_more |= self.least.is_empty();
+                self.may_strand_less |= admit(&mut self.least, &shape);
             }
             let count = count.min(MOST_FROM_A_GROUP);
             gpu += i64::from(count * BUNDLE) * shape.resources.gpu().0;
@@ -166,28 +168,31 @@ impl Recent {
         if self.least.is_empty() {
             return Devices::NONE;
         }
-        let fitting =
-            self.least.iter().filter(|shape| free.fits(&shape.resources) && shape.selector.matches(&node.labels));
-        let smallest = fitting.map(|shape| share_of(&shape.resources)).min();
         // Each device needs what the shape asks for one, but no more than the node has for one.
         let feeds = |Shape { resources: ask, .. }: &Shape| {
             let each = |all: &Resources, resource: &Resource| all.get(resource).0 / (all.gpu().0 / ONE).max(1);
             let need = |resource: &Resource| each(ask, resource).min(each(&node.resources, resource));
             [Resource::Cpu, Resource::Memory].iter().all(|resource| free.get(resource).0 >= need(resource))
         };
-        let smallest = smallest.or_else(|| self.least.iter().any(|shape| feeds(shape)).then_some(WHOLE));
+        let fed = free.shares.contains(&WHOLE) && self.least.iter().any(|shape| feeds(shape));
+        if free.shares.iter().all(|share| *share == 0 || fed && *share == WHOLE) {
+            return Devices::NONE;
+        }
+        let fitting =
+            self.least.iter().filter(|shape| free.fits(&shape.resources) && shape.selector.matches(&node.labels));
+        let smallest = fitting.map(|shape| share_of(&shape.resources)).min().or(fed.then_some(WHOLE));
         (0..free.shares.len()).filter(|device| smallest.is_none_or(|share| free.share(*device) < share)).collect()
     }
 
-    /// Whether `stranded` may answer otherwise than it did before the last call.
-    pub fn take_stranded_changed(&mut self) -> bool {
-        std::mem::take(&mut self.least_changed)
+    /// Whether `stranded` may give more devices than it did before the last call, and whether fewer.
+    pub fn take_stranded_changes(&mut self) -> (bool, bool) {
+        (std::mem::take(&mut self.may_strand_more), std::mem::take(&mut self.may_strand_less))
     }
 
     fn find_least(&mut self) {
         self.least.clear();
         self.weights.keys().for_each(|shape| _ = admit(&mut self.least, shape));
-        self.least_changed = true;
+        self.may_strand_more = true;
     }
 }
 

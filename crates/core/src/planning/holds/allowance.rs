@@ -36,8 +36,7 @@ impl Horizon<'_> {
             let Held { all, firm, .. } = Held::by_group(group);
             (end, Totals::get(if own { &all } else { &firm }, resource).0)
         });
-        let ahead = scene.claims.holds().chain(scene.claims.promises()).filter(|claim| claim.binds(asker));
-        let ahead = ahead.filter(|claim| if own { claim.namespace == asker.namespace } else { claim.firm });
+        let ahead = scene.claims.against(asker, own);
         let mut lack = shortage.excess().0;
         let mut ends = running.chain(ahead.map(|claim| (claim.until, claim.asks.get(resource).0))).sorted_unstable();
         let last = ends.find(|(_, amount)| {

@@ -20,7 +20,7 @@ use self::{
 };
 use super::{Claim, Claims, Planner, Scene, WhatIf};
 use crate::{
-    Name, Resource, Time, Totals,
+    Name, ONE, Resource, Time, Totals,
     placement::{Demand, Fleet, When, World},
     policy::{Asker, Patience, Shortage},
 };
@@ -213,8 +213,13 @@ impl Review {
                 .iter()
                 .filter_map(|part| fits_by(Horizon { open_ended: OpenEnded::Gone, ..sure }, part, false));
             (claim.from, claim.sure) = (soonest.max().unwrap_or(scene.now), false);
-            let awaited =
-                claim.parts.iter().take(NODES_AWAITED).flat_map(|part| horizon.awaited(part, claim.from, awaited));
+            // Slivers and unequal bundles can be made room for in so many ways that a newcomer could spoil one.
+            let is_plain = matches!(&demand.runs[..], [run] if run.shape.resources.gpu().0 % ONE == 0);
+            let awaited = claim
+                .parts
+                .iter()
+                .take(if is_plain { NODES_AWAITED } else { 0 })
+                .flat_map(|part| horizon.awaited(part, claim.from, awaited));
             claim.awaited = awaited.sorted_unstable().dedup().collect();
             tally.unsure += 1;
             let closings = claim.parts.iter().filter_map(|(slot, _)| sure.too_late(*slot));
