@@ -22,7 +22,7 @@ fn on_a_phone_nothing_is_off_the_screen_and_long_names_can_be_told_apart() {
     web.await_page("/nodes", "1-24");
     browser.be_a_phone();
     let node_page = format!("/node?node={}", name(23));
-    for path in ["/", "/queue", "/group?group=pg-1", "/history", &node_page, "/groups", "/nodes"] {
+    for path in ["/", "/queue", "/group?group=pg-1", "/history", "/shares", &node_page, "/groups", "/nodes"] {
         browser.go(&format!("{}{path}", web.origin));
         let parts = "[...document.querySelectorAll('header a, main :is(td, a, p, dd, input)')]";
         let beyond = format!("{parts}.filter((it) => !it.closest('thead') && it.getBoundingClientRect().right > 360)");

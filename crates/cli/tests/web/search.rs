@@ -74,3 +74,17 @@ fn a_forgotten_group_shows_its_decisions_and_an_unknown_address_the_way_back() {
     browser.press("2");
     browser.await_true("location.pathname === '/nodes'");
 }
+
+#[test]
+fn a_namespace_is_found_first_and_links_to_its_own_groups_alone() {
+    let Some(browser) = Browser::open() else { return };
+    let web = Web::start("");
+    for namespace in ["infrared", "red"] {
+        web.create(json!({"name": "g", "namespace": namespace, "bundles": [{"GPU": 1}]}));
+    }
+    browser.go(&format!("{}/shares?q=red", web.origin));
+    assert_eq!(browser.texts("td a"), json!(["red", "infrared"]));
+    browser.eval("$('td a').click()");
+    browser.await_true("location.pathname === '/groups'");
+    assert_eq!(browser.texts("td a"), json!(["red/g"]));
+}

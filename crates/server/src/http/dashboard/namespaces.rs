@@ -44,6 +44,7 @@ pub(super) async fn page(visit: Visit) -> Page {
     let write = move |frame, Visit { search, .. }: &Visit| {
         let mut shares = show::shares(&view).namespaces;
         shares.retain(|share| search.finds(|| share.namespace.clone()));
+        shares.sort_by_key(|share| !search.names(&share.namespace));
         let (resources, pager) = (telling_resources(&shares), search.pager(shares.len(), PER_PAGE));
         let rows = shares[pager.range.clone()].iter().cartesian_product(&resources);
         let rows = rows.map(|(share, resource)| row(share, resource)).collect();

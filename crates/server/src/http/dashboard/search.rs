@@ -54,7 +54,7 @@ impl Search {
     pub fn finds(&self, text: impl FnOnce() -> String) -> bool {
         !self.has_words() || {
             let text = text().to_lowercase();
-            self.words.iter().all(|word| if is_pair(word) { has_whole(&text, word) } else { text.contains(word) })
+            self.words.iter().all(|word| occurs(word, &text))
         }
     }
 
@@ -102,15 +102,16 @@ impl Search {
     }
 }
 
-/// `rack=` is none, and so finds every value.
-fn is_pair(word: &str) -> bool {
-    word.contains('=') && !word.starts_with('=') && !word.ends_with('=')
-}
-
-fn has_whole(text: &str, word: &str) -> bool {
+/// `rack=r1` must occur whole, and `rack=` or the namespace `team/` at the start of a word.
+fn occurs(word: &str, text: &str) -> bool {
+    let is_open = word.ends_with(['=', '/']);
+    if word.starts_with(['=', '/']) || !is_open && !word.contains('=') {
+        return text.contains(word);
+    }
     let is_edge = |next: Option<char>| next.is_none_or(|next| next.is_whitespace() || ",`{}".contains(next));
-    text.match_indices(word)
-        .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + word.len()..].chars().next()))
+    text.match_indices(word).any(|(at, _)| {
+        is_edge(text[..at].chars().next_back()) && (is_open || is_edge(text[at + word.len()..].chars().next()))
+    })
 }
 
 pub struct Pager {
