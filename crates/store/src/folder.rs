@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, RwLock, Weak,
@@ -61,6 +62,10 @@ impl Folder {
             if !file.try_exists()? {
                 self.create_file(&file)?;
             }
+            // It has the variables of jobs. An earlier release left it open to everybody.
+            if fs::metadata(&file).is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o004 != 0) {
+                _ = fs::set_permissions(&file, fs::Permissions::from_mode(0o600));
+            }
             Ok(Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(&file)?)
         };
         let database = open().map_err(|error| describe(&file, error))?;
@@ -75,7 +80,7 @@ impl Folder {
     /// The file gets its name only when it is complete, so an empty or cut one is always damage.
     fn create_file(&self, file: &Path) -> Result<(), redb::Error> {
         let draft = file.with_extension("new");
-        File::create(&draft)?;
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         let database = Database::create(&draft)?;
         let transaction = database.begin_write()?;
         transaction.open_table(LOG)?;

@@ -81,3 +81,16 @@ fn one_command_sets_up_access_and_no_token_reaches_the_log() {
     assert!(!log.contains(token.trim()));
     assert!(log.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
 }
+
+#[test]
+fn no_other_user_can_read_the_data_file() {
+    use std::os::unix::fs::PermissionsExt;
+    let site = Site::new();
+    let file = site.path("data/stook.redb");
+    for _ in ["new", "of an earlier release"] {
+        let _server = site.serve("");
+        site.ok("status");
+        assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o644)).unwrap();
+    }
+}
