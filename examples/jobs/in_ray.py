@@ -1,6 +1,7 @@
 """Makes a job's bundles into a Ray cluster, and runs a command on its head. The job ends as that command does.
 
-stook run --bundle CPU=32,GPU=8 --count 2 --strategy STRICT_SPREAD -- python in_ray.py python program.py
+export RAY_AUTH_TOKEN=$(openssl rand -hex 32)
+stook run --env RAY_AUTH_TOKEN --bundle CPU=4,GPU=2 --count 2 --strategy STRICT_SPREAD -- python in_ray.py COMMAND
 """
 
 import os

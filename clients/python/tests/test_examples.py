@@ -39,6 +39,21 @@ def test_a_sweep_finds_its_best_trial(workers):
     assert printed.count("loss") == 20
 
 
+def test_ray_is_started_on_every_node_before_the_command_and_ends_with_it(workers, monkeypatch):
+    stand_in = workers.folder / "ray"
+    stand_in.write_text('#!/bin/sh\necho "$RANK $RAY_AUTH_TOKEN $*" >> started; setsid sleep 60 & echo $! >> daemons\n')
+    stand_in.chmod(0o755)
+    shutil.copy(EXAMPLES / "in_ray.py", workers.folder)
+    monkeypatch.setenv("PATH", f"{workers.folder}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "token")
+    command = [STOOK, *commands("in_ray.py")[0][:-1], "sh", "-c", "echo $RAY_ADDRESS; cat started"]
+    address, head, worker = subprocess.check_output(command, text=True, timeout=60).splitlines()
+    port = address.removeprefix("0: 127.0.0.1:")
+    assert head.startswith("0: 0 token start") and f"--num-cpus=4 --num-gpus=2 --head --port={port}" in head
+    assert worker.startswith("0: 1 token start") and worker.endswith(f"--address=127.0.0.1:{port}")
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in (workers.folder / "daemons").read_text().split())
+
+
 def test_plain_ddp_and_torchrun_train_the_same_model(torch, workers):
     results = []
     for command in commands("train.py"):

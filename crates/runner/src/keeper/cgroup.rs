@@ -183,6 +183,10 @@ fn set(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        keeper::{members::Members, task::Running},
+        messages::{End, Ending},
+    };
 
     fn stand_in(files: &[(&str, &str)]) -> tempfile::TempDir {
         let top = tempfile::tempdir().unwrap();
@@ -223,7 +227,11 @@ mod tests {
             ["50", "1073741824", "1"]
         );
         assert_eq!(cgroup.memory(), Some(5120));
-        assert!(cgroup.ran_out_of_memory());
+
+        let mut killed = Running::new(task, 0, Members::Cgroup(cgroup), None);
+        killed.end = Some(End::new(Ending::Signaled, 137, String::new()));
+        let end = killed.last_state().end.unwrap();
+        assert_eq!((end.ending(), &*end.cause), (Ending::OutOfMemory, "it ran out of memory; its limit is 1024 MiB"));
     }
 
     #[test]
