@@ -67,7 +67,9 @@ def fairness() -> None:
         for seed in SEEDS:
             dice, due = random.Random(seed), [weight / sum(weights) for weight in weights]
             lines = [limits(f"t{team}", weight=weight) for team, weight in enumerate(weights)]
-            queued = [job for team, mix in enumerate(mixes) for job in jobs(dice, f"t{team}", mix, 3 * due[team] * GPUS * DAY)]
+            queued = [
+                job for team, mix in enumerate(mixes) for job in jobs(dice, f"t{team}", mix, 3 * due[team] * GPUS * DAY)
+            ]
             dice.shuffle(queued)
             summary = simulate(lines + queued, DAY)
             assert all(team["waiting"] for team in summary["namespaces"]), "a queue ran empty"
@@ -75,7 +77,9 @@ def fairness() -> None:
             errors.append(100 * max(abs(got / part - 1) for got, part in zip(had, due, strict=True)))
             busy.append(summary["utilisation"][0]["mean_percent"])
         names = ":".join(map(str, weights)), ", ".join(dict.fromkeys(mixes))
-        print(f"| {' | '.join(names)} | {statistics.mean(errors):.1f}% | {max(errors):.1f}% | {statistics.mean(busy):.1f}% |")
+        print(
+            f"| {' | '.join(names)} | {statistics.mean(errors):.1f}% | {max(errors):.1f}% | {statistics.mean(busy):.1f}% |"
+        )
 
 
 def lending() -> None:
@@ -89,11 +93,21 @@ def lending() -> None:
             for turn in range(9):
                 for team, load in zip(list(parts)[turn % 3 :] + list(parts), [0.9, 0.05, 0.05], strict=False):
                     arriving = jobs(dice, team, mix, load * GPUS * 8 * HOUR, preemptible=True)
-                    work += [job | {"at": round((turn + dice.random() * min(1, 0.5 / load)) * 8 * HOUR)} for job in arriving]
-            settings = [[], *([limits(team, **{kind: {"GPU": gpus}}) for team, gpus in parts.items()] for kind in ("guarantee", "quota"))]
+                    work += [
+                        job | {"at": round((turn + dice.random() * min(1, 0.5 / load)) * 8 * HOUR)} for job in arriving
+                    ]
+            settings = [
+                [],
+                *(
+                    [limits(team, **{kind: {"GPU": gpus}}) for team, gpus in parts.items()]
+                    for kind in ("guarantee", "quota")
+                ),
+            ]
             runs.append([simulate(lines + work, 3 * DAY)["utilisation"][0]["mean_percent"] for lines in settings])
         free, lent, capped = (statistics.mean(column) for column in zip(*runs, strict=True))
-        print(f"| {mix} | {free:.1f}% | {lent:.1f}% | {max(run[0] - run[1] for run in runs):.1f} points | {capped:.1f}% |")
+        print(
+            f"| {mix} | {free:.1f}% | {lent:.1f}% | {max(run[0] - run[1] for run in runs):.1f} points | {capped:.1f}% |"
+        )
 
 
 def churn() -> None:
@@ -124,7 +138,9 @@ def rate() -> None:
         flags = f"--nodes 10000 --waiting 100000 --namespaces {teams} --seconds 4 --output json"
         report = json.loads(subprocess.check_output([STOOK, "bench", *flags.split()]))
         rates.append(report["cycles_per_s"])
-        print(f"| {teams:,} | {rates[-1]:,.0f} | {rates[-1] / rates[0]:.0%} | {report['server_cpu_us_per_cycle']:.0f} µs |")
+        print(
+            f"| {teams:,} | {rates[-1]:,.0f} | {rates[-1] / rates[0]:.0%} | {report['server_cpu_us_per_cycle']:.0f} µs |"
+        )
 
 
 for table in sys.argv[2:] or ["fairness", "lending", "churn", "rate"]:

@@ -7,8 +7,14 @@ import stook
 
 def test_limits_change_one_by_one(cluster):
     limits = stook.set_namespace("a", quota={"GPU": 64, "CPU": 8}, guarantee={"GPU": 32}, weight=0.5, min_runtime=60)
-    assert limits == stook.Namespace("a", {"CPU": 8, "GPU": 64}, {"GPU": 32}, {"GPU": 16}, 0.5, timedelta(minutes=1), None)
-    for bad, said in [({"weight": 0}, "weight"), ({"weight": float("nan")}, "weight"), ({"quota": {"GPU": 1}}, "guarantee")]:
+    assert limits == stook.Namespace(
+        "a", {"CPU": 8, "GPU": 64}, {"GPU": 32}, {"GPU": 16}, 0.5, timedelta(minutes=1), None
+    )
+    for bad, said in [
+        ({"weight": 0}, "weight"),
+        ({"weight": float("nan")}, "weight"),
+        ({"quota": {"GPU": 1}}, "guarantee"),
+    ]:
         with pytest.raises(ValueError, match=said):
             stook.set_namespace("a", **bad)
     with pytest.raises(TypeError, match="wieght is not one of"):

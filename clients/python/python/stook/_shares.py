@@ -65,7 +65,9 @@ def set_namespace(name: str, **limits: Unpack[Limits]) -> Steps[Namespace]:
         raise TypeError(f"{min(unknown)} is not one of {', '.join(Limits.__annotations__)}")
     request = {key: _limit(key, value) for key, value in limits.items() if value is not None}
     request |= {"name": _spec.text("the name", name), "clear": [key for key in limits if key not in request]}
-    return _namespace((yield from ask(_session.current().connection.update_namespace(json.dumps(request))))["namespace"])
+    return _namespace(
+        (yield from ask(_session.current().connection.update_namespace(json.dumps(request))))["namespace"]
+    )
 
 
 def _limit(key: str, value: Any) -> Any:
