@@ -61,6 +61,7 @@ def fairness() -> None:
         ([1, 2, 5], ["mixed"] * 3),
         ([1, 1, 1], ["small", "mixed", "gangs"]),
         ([3, 2, 1], ["small", "mixed", "gangs"]),
+        ([1, 1], ["small", "gangs"]),
         ([1, 1, 1, 1, 2, 2, 4, 4], ["mixed"] * 8),
     ]:
         errors, busy = [], []

@@ -158,6 +158,10 @@ fn notices(status: &v1::Status) -> impl Iterator<Item = String> {
     [
         when(status.store_unwritable, unwritable),
         when(status.losses_suspended, suspended),
+        when(
+            status.namespaces.iter().any(|namespace| namespace.guaranteed != namespace.guarantee),
+            "The guarantees add up to more than the cluster has, and are scaled down. See `stook share`.",
+        ),
         when(awaited > 0 && !status.store_unwritable, stook_wire::words::reconnecting(awaited)),
         when(silent > 0, format!("{} silent, and taking nothing new.", counted(silent, "node"))),
         when(

@@ -57,7 +57,7 @@ fn share_shows_what_is_lent_and_says_when_guarantees_are_scaled() {
     );
     let said = "the guarantees add up to 32 GPU and the cluster has 16, so each is scaled down to 50%";
     assert!(site.run("namespace set c --guarantee GPU=16").expect(0).stderr.contains(said));
-    assert!(site.ok("share").contains(said));
+    assert!(site.ok("share").contains(said) && site.ok("status").contains("are scaled down"));
     assert!(site.ok("namespace list").contains("12 GPU (scaled down to 6 GPU)"));
 
     site.ok("export snapshot");
@@ -150,6 +150,6 @@ fn jobs_are_use_and_count_by_how_they_ended() {
     assert!(row["used_seconds"]["CPU"].as_str().unwrap().parse::<f64>().unwrap() >= 0.2, "{row}");
 
     site.ok("group create --name host --bundle CPU=0.5");
-    site.ok("run --in-group host -- true");
+    site.ok("run --group host -- true");
     assert_eq!(site.json("usage")["rows"][0]["succeeded"], 3);
 }

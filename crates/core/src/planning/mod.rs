@@ -12,7 +12,7 @@ mod way;
 mod what_if;
 
 pub use claims::{Claim, Claims, Portion};
-pub use holds::{Pool, Purpose, Review};
+pub use holds::{Peers, Pool, Purpose, Review};
 pub use roster::{Rosters, Stay};
 pub use scene::{Meter, Scene};
 pub use victims::use_of;

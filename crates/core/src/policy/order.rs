@@ -13,6 +13,8 @@ const LONGEST_SETBACK: Duration = Duration::from_hours(7 * 24);
 pub const MOST_PASSED: u8 = 3;
 /// Work with a limit above this is in no hurry for a hold behind another.
 const SHORT: Duration = Duration::from_hours(1);
+/// Namespaces that have had less than this many times each other's use pass each other all the time.
+const CLEARLY_MORE: f64 = 1.04;
 /// A group that has waited this long may become a senior.
 pub const SENIOR_AFTER: Duration = Duration::from_hours(48);
 /// A namespace has one senior at a time, and the next only this much later, or an old backlog would outweigh all shares.
@@ -65,6 +67,12 @@ pub struct Precedence {
     pub had: u64,
     /// The group with which it began to wait.
     pub since: GroupId,
+}
+
+impl Precedence {
+    pub fn has_had_more_than(self, other: Self) -> bool {
+        f64::from_bits(self.had) > CLEARLY_MORE * f64::from_bits(other.had)
+    }
 }
 
 /// A group's place among those of its namespace and tier.

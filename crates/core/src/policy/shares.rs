@@ -137,7 +137,7 @@ impl Team {
 /// One resource of the whole cluster.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Supply {
-    /// On the nodes in service.
+    /// On the nodes that take work.
     pub capacity: Total,
     nodes: u32,
     /// The guarantees as they were set.
@@ -420,7 +420,7 @@ impl Shares {
         }
     }
 
-    /// Counts a node in service in (1) or out (-1).
+    /// Counts a node that takes work in (1) or out (-1).
     pub fn count_node(&mut self, resources: &Resources, sign: i32) {
         self.nodes = self.nodes.wrapping_add_signed(sign);
         for (resource, amount) in resources.iter() {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The first of these labels that a node has gives the model of its GPUs.
-const MODEL_LABELS: [&str; 3] = ["gpu-model", "nvidia.com/gpu.product", "ray.io/accelerator-type"];
+const MODEL_LABELS: [&str; 4] = ["gpu-model", "nvidia.com/gpu.product", "ray.io/accelerator-type", "model"];
 /// Older use has faded to less than a ten-thousandth.
 const REMEMBERED: Duration = Duration::from_hours(14 * 24);
 

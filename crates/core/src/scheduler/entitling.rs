@@ -15,6 +15,9 @@ impl Scheduler {
         }
         let Some(line) = self.queue.line_mut(&asker.namespace) else { return };
         let known = &mut line.entitlement;
+        if known.widest.is_empty() {
+            known.capacity_epoch = self.capacity_epoch;
+        }
         if asker.rank.beyond_guarantee {
             known.beyond.insert(class);
         } else {

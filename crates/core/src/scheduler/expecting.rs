@@ -131,10 +131,10 @@ impl Scheduler {
         let Some(class) = self.groups.wait(id).map(|wait| wait.class) else { return };
         let pool = self.pool_of(class);
         let known = self.queue.class(class);
-        if known.key.now_or_never || !review.has_space(Some(pool), &known.key.namespace, &known.asks) {
+        if known.key.now_or_never || !review.has_space(Some(pool), &known.key.namespace, &known.asks, false) {
             return;
         }
-        if review.claims.of(id).is_none() && !self.plan_member(review, id, pool, Some(rank.precedence)) {
+        if review.claims.of(id).is_none() && !self.plan_member(review, id, pool, Some(rank.precedence), None) {
             return;
         }
         let known = self.queue.class(class);

@@ -12,7 +12,7 @@ use super::{Scheduler, expecting::Expectations, stirring::Stir};
 use crate::{
     GroupId, Name, Time,
     placement::NodeSet,
-    planning::{Claim, Pool, Purpose, Review},
+    planning::{Claim, Peers, Pool, Purpose, Review},
     policy::{Precedence, Rank, delay_of_a_further_hold},
     state::{queue::ClassId, timers::Timer},
 };
@@ -45,12 +45,21 @@ struct Walk {
     review: Review,
     /// How the namespaces stood when it began.
     precedences: HashMap<Name, Precedence>,
+    /// The last of those.
+    richest: Precedence,
     cursor: Option<Rank>,
     /// The next members of the classes whose earlier ones are in the plan.
     followers: BTreeSet<Rank>,
     steps: u64,
     /// Whether any group was due a place in the plan.
     contested: bool,
+}
+
+impl Walk {
+    /// One that has begun to wait since is owed nothing yet.
+    fn precedence_of(&self, namespace: &Name) -> Precedence {
+        self.precedences.get(namespace).copied().unwrap_or(self.richest)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -101,9 +110,11 @@ impl Scheduler {
                 if alone { self.policy.precedence(name, line.precedence.since, self.now) } else { line.precedence },
             )
         };
+        let precedences: HashMap<_, _> = self.queue.lines().map(precedence).collect();
         Walk {
             review: Review::new(Purpose::Holds, &self.claims),
-            precedences: self.queue.lines().map(precedence).collect(),
+            richest: precedences.values().copied().max().unwrap_or_default(),
+            precedences,
             cursor: None,
             followers: BTreeSet::new(),
             steps: (2 * self.queue.lines().len() + 10 * self.claims.promises().len()) as u64,
@@ -207,11 +218,17 @@ impl Scheduler {
     fn is_due(&self, walk: &mut Walk, id: ClassId, rank: Rank) -> bool {
         let class = self.queue.class(id);
         let pool = class.pool.filter(|(epoch, _)| *epoch == self.capacity_epoch).map(|(_, pool)| pool);
-        if !walk.review.has_space(pool, &class.key.namespace, &class.asks) || class.key.now_or_never {
+        let has_space = |behind| walk.review.has_space(pool, &class.key.namespace, &class.asks, behind);
+        // Most classes of a long queue end here, before their namespace is looked up.
+        if !has_space(true) || class.key.now_or_never {
+            return false;
+        }
+        let behind = walk.richest.has_had_more_than(walk.precedence_of(&class.key.namespace));
+        if !behind && !has_space(false) {
             return false;
         }
         let mut ripe_at = class.members().get(&rank.ticket).copied().unwrap_or(Time::NEVER);
-        if walk.review.has_planned(pool) {
+        if walk.review.has_planned(pool) && !behind {
             ripe_at = ripe_at + delay_of_a_further_hold(class.key.max_runtime);
         }
         if ripe_at > self.now {
@@ -230,7 +247,10 @@ impl Scheduler {
             return;
         }
         let precedence = walk.precedences.get(&self.queue.class(class).key.namespace).copied();
-        if self.plan_member(&mut walk.review, id, pool, precedence) {
+        let own = walk.precedence_of(&self.queue.class(class).key.namespace);
+        let is_peer = |name: &Name| walk.precedences.get(name).is_some_and(|other| !other.has_had_more_than(own));
+        let peers = walk.richest.has_had_more_than(own).then_some(&is_peer as &dyn Fn(&Name) -> bool);
+        if self.plan_member(&mut walk.review, id, pool, precedence, peers) {
             walk.followers
                 .extend(self.queue.class(class).member_after(rank.ticket).map(|ticket| Rank { ticket, ..rank }));
         }
@@ -252,6 +272,7 @@ impl Scheduler {
         id: GroupId,
         pool: Pool,
         precedence: Option<Precedence>,
+        peers: Option<Peers<'_>>,
     ) -> bool {
         let Some((class, since)) = self.groups.wait(id).map(|wait| (wait.class, wait.since)) else { return false };
         let (group, demand) = (self.groups.group(id).clone(), self.queue.class(class).key.demand.clone());
@@ -264,6 +285,6 @@ impl Scheduler {
         }
         let ripe_at = group.waiting_since() + self.settings.hold_after;
         let patience = self.policy.run_times.patience(self.settings.hold_limit, since.min(ripe_at), ripe_at, self.now);
-        review.plan(self.planner(), &asker, (&demand, pool), &patience)
+        review.plan(self.planner(), &asker, (&demand, pool), &patience, peers)
     }
 }

@@ -205,3 +205,59 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_team_of_gangs_gains_its_share_from_a_team_of_small_jobs() {
+    [None, Some(secs(3 * 3600))].into_iter().for_each(share_with_gangs);
+}
+
+fn share_with_gangs(max_runtime: Option<std::time::Duration>) {
+    let mut scheduler = Scheduler::new(Settings::default(), Time::default());
+    scheduler.report_nodes((0..16).map(|number| node(&format!("n{number}"), "GPU=4")).collect());
+    let specs = [firm("small", "", "GPU=1"), firm("gangs", "", "GPU=4 x2")]
+        .map(|spec| Arc::new(GroupSpec { max_runtime, ..spec }));
+    for (spec, count) in specs.iter().zip([4000, 500]) {
+        (0..count).for_each(|_| _ = scheduler.create_group(spec.clone(), Origin::default()).unwrap());
+    }
+    let mut ends = std::collections::BTreeSet::new();
+    while scheduler.now() < Time::from_secs(12 * 3600) {
+        for event in scheduler.take_effects().events {
+            if let (EventKind::Placed { .. }, Some(group)) = (event.kind, event.group) {
+                ends.insert((event.time + secs(300 + group.id.0 * 7919 % 1500), group.id));
+            }
+        }
+        let (end, id) = ends.pop_first().unwrap();
+        scheduler.advance_and_remove(end, [id]);
+    }
+    for view in scheduler.shares().namespaces {
+        assert!(view.waiting_groups > 0 && (0.45..0.55).contains(&view.fairness.had), "{view:?}");
+    }
+}
+
+#[test]
+fn short_work_within_a_guarantee_does_not_retry_the_queue() {
+    let cycles_beside = |kinds: u32| {
+        let mut rig = Rig::new("x CPU=64 GPU=8 slot=1");
+        guarantee(&mut rig, "a", 4);
+        rig.create(firm("b", "", "slot=1"));
+        (1..=kinds).for_each(|kind| _ = rig.create(firm("a", "", &format!("GPU=1 slot={}", f64::from(kind) / 100.))));
+        let (scheduler, spec) = (&mut rig.scheduler, Arc::new(firm("a", "", "GPU=1")));
+        let before = scheduler.steps();
+        for _ in 0..100 {
+            let id = scheduler.create_group(spec.clone(), Origin::default()).unwrap().id;
+            scheduler.remove_group(id).unwrap();
+        }
+        scheduler.steps() - before
+    };
+    assert!(cycles_beside(100) < 2 * cycles_beside(1));
+}
+
+#[test]
+fn a_drain_shrinks_no_guarantee_before_its_deadline() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    guarantee(&mut rig, "a", 12);
+    rig.step(|s| s.drain_nodes(&["y".into()], Some(secs(1000)), &Name::new())).unwrap();
+    assert_eq!(figures(&rig, "a")[0], 12.);
+    rig.until(1000);
+    assert_eq!(figures(&rig, "a")[0], 8.);
+}

@@ -127,9 +127,6 @@ impl Scene {
         if let Some(percent) = args.fill {
             self.fill(client, percent, args.groups.workload.is_some()).await?;
         }
-        if args.waiting > 0 {
-            self.queue_backlog(client, args).await?;
-        }
         let (count, [cpus, _]) = (args.namespaces.unwrap_or(0), room(&client.status().await?, "CPU"));
         for number in 0..count {
             let guarantee = pairs([("CPU", format!("{:.4}", cpus / 2.0 / f64::from(count)))]);
@@ -137,6 +134,9 @@ impl Scene {
             client
                 .set_namespace(&v1::Namespace { name: team(number, args), guarantee, weight, ..Default::default() })
                 .await?;
+        }
+        if args.waiting > 0 {
+            self.queue_backlog(client, args).await?;
         }
         Ok(())
     }

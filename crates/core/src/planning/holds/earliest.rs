@@ -112,7 +112,7 @@ impl Horizon<'_> {
         };
         let known = soonest.0.entry((leading.clone(), amount, threshold, self.open_ended)).or_default();
         // Nothing here may depend on the asker but what the key has.
-        let anyone = Horizon { earliest: self.scene.now, held: &NodeSet::default(), ..*self };
+        let anyone = Horizon { earliest: self.scene.now, held: &NodeSet::default(), spared: None, ..*self };
         let bound = |slot: Slot| {
             let Some(offer) = &self.scene.ledger.standing(slot).offer else { return Time::NEVER };
             let mut lack = amount.0 - offer.get(leading).0;
@@ -179,7 +179,7 @@ impl Horizon<'_> {
                 continue;
             }
             if exact {
-                return Some(Start { at: time, parts: latest_ready(&tracks, &runs[0]) });
+                return Some(Start { at: time, parts: choose_ready(&tracks, &runs[0], self.eager) });
             }
             // The placer is slow, so after a few misses it is asked ever less often.
             misses += 1;
@@ -215,14 +215,16 @@ impl Horizon<'_> {
     }
 }
 
-/// Takes the nodes that became ready last, which leaves the others free for longer work.
-fn latest_ready(tracks: &[Track], run: &Run) -> Vec<(Slot, Portion)> {
+/// Takes the nodes that became ready last, which leaves the others free for longer work, or those first ready if `eager`.
+fn choose_ready(tracks: &[Track], run: &Run, eager: bool) -> Vec<(Slot, Portion)> {
     let ready = tracks.iter().filter(|track| track.copies[0] > 0);
     let mut left = run.count;
-    let taken = ready.sorted_by_key(|track| (Reverse(track.since), Reverse(track.copies[0]))).map_while(|track| {
-        let count = track.copies[0].min(left);
-        left -= count;
-        (count > 0).then(|| (track.slot, Portion(smallvec![Run { count, shape: run.shape.clone() }])))
-    });
+    let taken = ready
+        .sorted_by_key(|track| (eager.then_some(track.since), Reverse(track.since), Reverse(track.copies[0])))
+        .map_while(|track| {
+            let count = track.copies[0].min(left);
+            left -= count;
+            (count > 0).then(|| (track.slot, Portion(smallvec![Run { count, shape: run.shape.clone() }])))
+        });
     taken.sorted_by_key(|(slot, _)| *slot).collect()
 }

@@ -27,6 +27,8 @@ use crate::{
 
 /// How many groups of one pool a plan has.
 const HELD_IN_A_POOL: u32 = 4;
+/// For the namespaces that are behind another.
+const HELD_TO_GAIN: u32 = 8;
 const EXPECTED_IN_A_POOL: u32 = 1024;
 /// A pool has one hold with an unknown start, and one more for each so many of its nodes.
 const NODES_FOR_A_GUESS: usize = 256;
@@ -74,6 +76,9 @@ fn sizes<'a>(fleet: &Fleet, ask: &'a crate::Resources) -> Vec<(&'a Resource, Opt
     ask.iter().filter_map(size).collect()
 }
 
+/// For a group whose namespace has had less than another that waits: whether a namespace has had about as little.
+pub type Peers<'a> = &'a dyn Fn(&Name) -> bool;
+
 #[derive(Debug, Default)]
 struct Tally {
     planned: u32,
@@ -103,8 +108,12 @@ impl Review {
     }
 
     /// False if a group of this kind would get no place in the plan, whatever it asks.
-    pub fn has_space(&self, pool: Option<Pool>, namespace: &Name, asks: &Totals) -> bool {
-        let most = if self.purpose == Purpose::Holds { HELD_IN_A_POOL } else { EXPECTED_IN_A_POOL };
+    pub fn has_space(&self, pool: Option<Pool>, namespace: &Name, asks: &Totals, behind: bool) -> bool {
+        let most = match self.purpose {
+            Purpose::Holds if behind => HELD_TO_GAIN,
+            Purpose::Holds => HELD_IN_A_POOL,
+            Purpose::Expectations => EXPECTED_IN_A_POOL,
+        };
         pool.and_then(|pool| self.pools.get(&pool)).is_none_or(|tally| tally.planned < most)
             && (self.spent.is_empty() || self.spent.get(namespace).is_none_or(|resource| asks.get(resource).0 == 0))
     }
@@ -120,6 +129,7 @@ impl Review {
         asker: &Asker,
         (demand, pool): (&Arc<Demand>, Pool),
         patience: &Patience,
+        peers: Option<Peers<'_>>,
     ) -> bool {
         let before = scene.claims.of(asker.group());
         let room_due = before.filter(|claim| !claim.parts.is_empty()).map_or(scene.now, |claim| claim.from);
@@ -128,7 +138,16 @@ impl Review {
         let (scene, asker) =
             (&Scene { claims: &self.claims, ..scene }, &Asker { gives_way_at: Time::NEVER, ..asker.clone() });
         let guessed = OpenEnded::Guessed { cutoff: patience.cutoff(scene.now) };
-        let mut sure = Horizon { scene, asker, patience, open_ended: OpenEnded::Stays, earliest: scene.now, held };
+        let mut sure = Horizon {
+            scene,
+            asker,
+            patience,
+            open_ended: OpenEnded::Stays,
+            earliest: scene.now,
+            held,
+            eager: peers.is_some(),
+            spared: None,
+        };
         let (shortages, own) =
             scene.excess(asker).map_or_else(|shortage| (vec![shortage], false), |excess| (excess, true));
         let allowed_at = |horizon: Horizon<'_>| {
@@ -167,7 +186,10 @@ impl Review {
         scene.meter.charge(100 + 2 * permitted.blocks().len() * demand.runs.len());
         let tally = self.pools.entry(pool).or_default();
         tally.planned += 1;
-        let may_guess = self.purpose == Purpose::Holds && tally.unsure <= useful.len() / NODES_FOR_A_GUESS;
+        // The soonest room is mostly that of a team's own gangs, so its further holds go where the others are.
+        sure.spared = peers.filter(|_| tally.planned > 1);
+        let may_guess = self.purpose == Purpose::Holds
+            && (sure.spared.is_some() || tally.unsure <= useful.len() / NODES_FOR_A_GUESS);
         let horizon = if may_guess { Horizon { open_ended: guessed, ..sure } } else { sure };
         let start = horizon.earliest(world, searches, &mut self.soonest, demand, &useful);
         let start =

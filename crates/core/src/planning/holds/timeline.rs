@@ -34,6 +34,10 @@ pub struct Horizon<'a> {
     pub earliest: Time,
     /// The nodes that have been draining for it. A guess must be twice as good to move the hold.
     pub held: &'a NodeSet,
+    /// It takes the nodes that are ready first. Work that it left them to would keep them for a namespace that has had more.
+    pub eager: bool,
+    /// The work of these namespaces stays, since their like will follow it.
+    pub spared: Option<super::Peers<'a>>,
 }
 
 impl Horizon<'_> {
@@ -54,7 +58,11 @@ impl Horizon<'_> {
         self.scene.meter.charge(2 + stays.len());
         // Work that has been told to end mostly does so at once, and its deadline would drive a hold away.
         let end_of = |stay: &Stay| if stay.leaving && self.open_ended != OpenEnded::Stays { now } else { end_of(stay) };
-        let mut ends: SmallVec<[_; 8]> = stays.iter().map(|stay| (end_of(stay), stay)).collect();
+        let is_spared = |stay: &Stay| {
+            self.spared.zip(stay.tenure.as_ref()).is_some_and(|(spared, tenure)| spared(&tenure.group.spec.namespace))
+        };
+        let mut ends: SmallVec<[_; 8]> =
+            stays.iter().filter(|stay| !is_spared(stay)).map(|stay| (end_of(stay), stay)).collect();
         // The youngest of those without an end is expected to go first.
         ends.sort_unstable_by_key(|(end, stay)| (*end, std::cmp::Reverse(stay.since)));
         let open = ends.iter_mut().filter(|(end, stay)| *end == Time::NEVER && !stay.is_of(self.asker.group()));
