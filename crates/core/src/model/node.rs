@@ -147,6 +147,11 @@ impl Node {
         self.loss.filter(|_| self.drain.is_none())
     }
 
+    /// In service, or open to short work until the deadline of its drain.
+    pub(crate) fn takes_work(&self) -> bool {
+        self.loss.is_none() && self.drain.as_ref().is_none_or(|drain| drain.deadline.is_some())
+    }
+
     /// The devices that have not failed.
     pub fn working_gpus(&self) -> Devices {
         self.gpus.iter().positions(|gpu| !gpu.health.is_failed()).collect()

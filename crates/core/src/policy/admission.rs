@@ -125,7 +125,7 @@ impl Policy {
             let shortage = Shortage {
                 resource: resource.clone(),
                 asked,
-                held: Total(supply.firm.0 + kept_for_others - to_others),
+                held: Total(supply.firm.0 + supply.outside.0 + kept_for_others - to_others),
                 claimed: pledges.firm.get(resource),
                 limit: Total(supply.capacity.0 - to_others),
             };

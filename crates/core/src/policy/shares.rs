@@ -143,6 +143,8 @@ pub struct Supply {
     /// The guarantees as they were set.
     pub promised: Total,
     pub firm: Total,
+    /// Taken by work that stook does not manage.
+    pub outside: Total,
     /// See `Shares::unfilled`. Scaling changes every part of it, so it is then left for the next reader to sum up.
     unfilled: Option<Total>,
 }
@@ -162,7 +164,7 @@ impl Supply {
     }
 
     fn is_void(&self) -> bool {
-        self.nodes == 0 && self.promised == Total::ZERO && self.firm == Total::ZERO
+        self.nodes == 0 && self.promised == Total::ZERO && self.firm == Total::ZERO && self.outside == Total::ZERO
     }
 
     /// Guarantees that add up to more than there is shrink in proportion.
@@ -430,6 +432,13 @@ impl Shares {
                 supply.nodes = supply.nodes.wrapping_add_signed(sign);
                 supply.unfilled = supply.unfilled.filter(|_| !was_scaled && !supply.is_scaled());
             });
+        }
+    }
+
+    /// Counts a node's outside use in (1) or out (-1).
+    pub fn count_outside(&mut self, used: &Resources, sign: i32) {
+        for (resource, amount) in used.iter() {
+            change_supply(&mut self.supplies, resource, |supply| supply.outside += amount.times(sign));
         }
     }
 

@@ -212,7 +212,7 @@ impl Scheduler {
         let before = self.world.fleet.slot(node.name()).map(|slot| self.world.fleet.node(slot));
         for (node, sign) in before.map(|before| (before, -1)).into_iter().chain([(&node, 1)]) {
             // Announcing a deadline must not shrink the guarantees, and so have work evicted, before it comes.
-            if node.loss.is_none() && node.drain.as_ref().is_none_or(|drain| drain.deadline.is_some()) {
+            if node.takes_work() {
                 self.policy.shares.count_node(&node.resources, sign);
             }
         }

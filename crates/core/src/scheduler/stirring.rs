@@ -88,6 +88,7 @@ impl Scheduler {
     fn sync_node(&mut self, slot: Slot) {
         self.meter.charge(25);
         self.charge_processes(slot);
+        self.sync_outside_use(slot);
         self.sync_gpu_users(slot);
         self.watch_suspect_gpus(slot);
         let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));
@@ -164,6 +165,23 @@ impl Scheduler {
         }
         if yields_more {
             self.stir(Stir::Relief(&group.spec.namespace));
+        }
+    }
+
+    /// Nothing can evict outside use, so it leaves less for other work that cannot be evicted, and not for the guarantees.
+    fn sync_outside_use(&mut self, slot: Slot) {
+        let counts = self.world.fleet.node(slot).takes_work();
+        let outside = if counts { self.ledger.account(slot).outside() } else { Default::default() };
+        let known = &mut self.ledger.standing_mut(slot).outside;
+        if outside != *known {
+            let eased = known.iter().any(|(resource, amount)| outside.get(resource) < amount);
+            self.policy.shares.count_outside(known, -1);
+            self.policy.shares.count_outside(&outside, 1);
+            *known = outside;
+            if eased && self.policy.shares.any_guarantee() && self.queue.any_over_allowance() {
+                self.offers.relieve(None);
+                self.queue.cursor = None;
+            }
         }
     }
 

@@ -140,6 +140,15 @@ impl Account {
         self.leases.values().filter(|lease| self.cover(lease).is_none())
     }
 
+    /// What work that stook does not manage takes, with the GPUs that only such work runs on.
+    pub fn outside(&self) -> Resources {
+        let is_leased = |device: usize| self.leases.values().any(|lease| lease.gpus.contains(device));
+        let foreign = self.busy.iter().filter(|device| self.reserved.share(*device) == 0 && !is_leased(*device));
+        let mut outside = self.used.clone();
+        outside.set(&crate::Resource::Gpu, crate::Amount::whole(foreign.count() as i64));
+        outside
+    }
+
     pub fn free(&self, node: &Node) -> Room {
         let (mut room, reserved) = (Room::of(node), &self.reserved);
         room.deduct(&self.used, Devices::NONE);
@@ -172,6 +181,8 @@ pub struct Standing {
     /// The node takes only work that ends by then.
     pub closes: Time,
     pub overdraft: Resources,
+    /// As the shares count it.
+    pub outside: Resources,
     pub idle_since: Option<Time>,
     pub suspect_gpus: Devices,
     /// The groups that are in use through a process on their GPUs.

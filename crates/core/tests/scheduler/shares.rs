@@ -261,3 +261,14 @@ fn a_drain_shrinks_no_guarantee_before_its_deadline() {
     rig.until(1000);
     assert_eq!(figures(&rig, "a")[0], 8.);
 }
+
+#[test]
+fn outside_use_comes_out_of_the_room_that_is_not_guaranteed() {
+    let mut rig = Rig::new("x GPU=8");
+    rig.report(NodeReport { busy_gpus: vec![0, 1, 2, 3], ..node("y", "GPU=8") });
+    guarantee(&mut rig, "b", 8);
+    repeat(&mut rig, 16, firm("a", "", "GPU=1"));
+    assert_eq!(figures(&rig, "a")[1], 4.);
+    rig.report(node("y", "GPU=8"));
+    assert_eq!(figures(&rig, "a")[1], 8.);
+}
