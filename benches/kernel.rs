@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use fearless_simd::{Simd, dispatch, prelude::*};
-use stook_core::placement::kernel::{self, Block, Lanes, Level, Term};
+use stook_core::placement::kernel::{self, Lanes, Level, LiveBlock, Term};
 
 /// Free GPU, memory and CPU, below these powers of two.
 const BITS: [u32; 3] = [17, 53, 20];
@@ -35,7 +35,7 @@ fn scan(criterion: &mut Criterion) {
             |(column, bits): (_, u32)| Term { column, gathered: false, ask: 1_i64 << (bits - 2), headroom: 64 - bits };
         let terms: Vec<_> = columns.iter().map(Vec::as_slice).zip(BITS).map(term).collect();
         let all: Vec<_> =
-            (0..count as u32).map(|number| Block { number, position: number, members: !0, best: 0 }).collect();
+            (0..count as u32).map(|number| LiveBlock { number, position: number, members: !0, best: 0 }).collect();
 
         group.throughput(Throughput::Elements(nodes as u64));
         for (name, level) in [("scalar", Level::fallback())].into_iter().chain(kernel::levels()) {

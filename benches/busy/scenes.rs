@@ -10,7 +10,10 @@ use crate::{
     notation::{node, spec},
 };
 
-pub const SCENES: &[(&str, fn(usize) -> Cost)] = &[
+/// It takes the number of nodes.
+type Scene = fn(usize) -> Cost;
+
+pub const SCENES: &[(&str, Scene)] = &[
     ("As many groups wait as there are nodes, with no rules", |nodes| deep_queue(nodes, false).cost),
     ("The same with priorities, time limits and `within`", |nodes| deep_queue(nodes, true).cost),
     ("In that queue: a restart", |nodes| after_deep_queue(nodes, restart)),

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{
     growth::Plan,
-    market::{Basket, Market},
     price::Price,
+    shop::{Basket, Shop},
     wanted::Need,
 };
 use crate::{
@@ -22,17 +22,17 @@ const MOST_FOR_SALE: usize = 4096;
 const STEPS: u64 = 4_000_000;
 
 /// `plan`, or a better one.
-pub fn improve(market: &mut Market<'_>, needs: &[Need], hardest_first: &[usize], mut plan: Plan) -> Plan {
+pub fn improve(shop: &mut Shop<'_>, needs: &[Need], hardest_first: &[usize], mut plan: Plan) -> Plan {
     let hopeful = |(need, served): (&Need, &u32)| {
-        market.budget = STEPS as i64 / needs.len() as i64;
-        if *served > 0 || !need.hopeless && market.could_place(need) { need.count } else { 0 }
+        shop.budget = STEPS as i64 / needs.len() as i64;
+        if *served > 0 || !need.hopeless && shop.could_place(need) { need.count } else { 0 }
     };
     if needs.is_empty() || needs.len() > 4 * MOST_BUNDLES as usize {
         return plan;
     }
     let wanted = needs.iter().zip(&plan.served).map(hopeful).collect_vec();
-    market.suppose(|market| {
-        let Some(mut search) = Search::new(market, needs, hardest_first, &wanted) else { return };
+    shop.suppose(|shop| {
+        let Some(mut search) = Search::new(shop, needs, hardest_first, &wanted) else { return };
         if let Some(fuller) = search.fullest(&plan, &wanted) {
             plan = fuller;
         }
@@ -83,49 +83,49 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// `None` if the problem is too large.
-    fn new(market: &mut Market<'_>, needs: &'a [Need], hardest_first: &'a [usize], wanted: &[u32]) -> Option<Self> {
+    fn new(shop: &mut Shop<'_>, needs: &'a [Need], hardest_first: &'a [usize], wanted: &[u32]) -> Option<Self> {
         let wanted = || needs.iter().zip(wanted).filter(|(_, count)| **count > 0);
         let bundles: u64 = wanted().map(|(need, count)| u64::from(need.demand.count()) * u64::from(*count)).sum();
         if bundles > MOST_BUNDLES {
             return None;
         }
-        let (mut useful, mut ample) = (NodeSet::default(), vec![0; market.offers.len()]);
+        let (mut useful, mut ample) = (NodeSet::default(), vec![0; shop.offers.len()]);
         for (need, count) in wanted() {
-            useful.insert_all(&market.world.placer(need.when).useful(&need.demand, &market.owned));
+            useful.insert_all(&shop.world.placer(need.when).useful(&need.demand, &shop.owned));
             let lots = (need.demand.count() * count) as usize;
-            ample.iter_mut().zip(market.ample(need)).for_each(|(sum, helps)| *sum += lots * helps.min(1));
+            ample.iter_mut().zip(shop.ample(need)).for_each(|(sum, helps)| *sum += lots * helps.min(1));
         }
-        if ample.iter().zip(&market.offers).map(|(lots, offer)| lots * offer.lot_size).sum::<usize>() > MOST_FOR_SALE {
+        if ample.iter().zip(&shop.offers).map(|(lots, offer)| lots * offer.lot_size).sum::<usize>() > MOST_FOR_SALE {
             return None;
         }
-        let owned = market.world.fleet.sorted(&useful).into_iter().take(MOST_OWNED);
+        let owned = shop.world.fleet.sorted(&useful).into_iter().take(MOST_OWNED);
         let mut nodes = owned.enumerate().map(|(kind, slot)| (slot, kind, None)).collect_vec();
         for (offer, lots) in ample.into_iter().enumerate() {
-            let (size, first) = (market.offers[offer].lot_size, nodes.len());
-            let has_domains = market.offers[offer].batch.domain.is_some();
-            for (node, slot) in market.buy(offer, lots).into_iter().enumerate() {
+            let (size, first) = (shop.offers[offer].lot_size, nodes.len());
+            let has_domains = shop.offers[offer].batch.domain.is_some();
+            for (node, slot) in shop.buy(offer, lots).into_iter().enumerate() {
                 nodes.push((slot, first + if has_domains { node / size } else { 0 }, Some((offer, node / size))));
             }
         }
         let all: NodeSet = nodes.iter().map(|(slot, ..)| *slot).collect();
-        let permitted = needs.iter().map(|need| market.world.placer(need.when).permitted(&need.demand, &all)).collect();
+        let permitted = needs.iter().map(|need| shop.world.placer(need.when).permitted(&need.demand, &all)).collect();
         let bin = |(slot, kind, lot)| Bin {
             slot,
-            labels: market.world.fleet.node(slot).labels.clone(),
-            rooms: [When::Now, When::Empty].map(|when| market.room(when, slot).clone()),
+            labels: shop.world.fleet.node(slot).labels.clone(),
+            rooms: [When::Now, When::Empty].map(|when| shop.room(when, slot).clone()),
             kind,
             lot,
         };
-        let basket = vec![0; market.offers.len()];
+        let basket = vec![0; shop.offers.len()];
         Some(Self {
             needs,
             hardest_first,
             permitted,
-            prices: market.offers.iter().map(|offer| offer.price.clone()).collect(),
+            prices: shop.offers.iter().map(|offer| offer.price.clone()).collect(),
             bins: nodes.into_iter().map(bin).collect(),
             bundles: Vec::new(),
             chosen: Vec::new(),
-            price: market.price(&basket),
+            price: shop.price(&basket),
             basket,
             bound: None,
             found: None,

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{
-    market::{Basket, Market, Offer},
     price::Rate,
+    shop::{Basket, Offer, Shop},
     wanted::Need,
 };
 use crate::{
@@ -26,7 +26,7 @@ pub struct Taste {
     pub bulk: bool,
 }
 
-impl Market<'_> {
+impl Shop<'_> {
     /// Whether one such group fits without a purchase.
     pub fn has_room(&mut self, need: &Need) -> bool {
         self.find(&need.demand, need.when, None, QUICK_STEPS).is_some()
@@ -36,7 +36,7 @@ impl Market<'_> {
     pub fn could_place(&mut self, need: &Need) -> bool {
         let sold = |shape| self.offers.iter().any(|offer| offer.lots_left() > 0 && offer.copies(shape) > 0);
         need.is_loose() && need.demand.count() == 1 && sold(need.demand.shape(0))
-            || self.suppose(|market| market.provide(need, 1, Taste::default())) == 1
+            || self.suppose(|shop| shop.provide(need, 1, Taste::default())) == 1
             || self.is_spent()
     }
 
@@ -51,7 +51,7 @@ impl Market<'_> {
         if self.provide_loose(need, count, taste) {
             return count;
         }
-        let fails = |groups| (!self.suppose(|market| market.provide_loose(need, groups as u32, taste))).then_some(());
+        let fails = |groups| (!self.suppose(|shop| shop.provide_loose(need, groups as u32, taste))).then_some(());
         let most = smallest(count as usize - 1, fails).map_or(count, |(too_many, ())| too_many as u32) - 1;
         let placed = if most > 0 && self.provide_loose(need, most, taste) { most } else { 0 };
         // Shape by shape can miss an arrangement that the search finds.
@@ -148,10 +148,10 @@ impl Market<'_> {
 
     /// Fills one basket, and then more of them in the same way. Returns how many groups that placed.
     fn mass_produce(&mut self, need: &Need, count: u32, basket: &[usize]) -> u32 {
-        let (each, rooms) = self.suppose(|market| {
-            let nodes = market.buy_all(basket);
-            let each = market.seat(need, count, Some(&nodes.iter().copied().collect()));
-            (each, nodes.iter().map(|slot| market.room(need.when, *slot).clone()).collect_vec())
+        let (each, rooms) = self.suppose(|shop| {
+            let nodes = shop.buy_all(basket);
+            let each = shop.seat(need, count, Some(&nodes.iter().copied().collect()));
+            (each, nodes.iter().map(|slot| shop.room(need.when, *slot).clone()).collect_vec())
         });
         let mut placed = 0;
         while each > 0 && count - placed >= each {
@@ -193,9 +193,9 @@ impl Market<'_> {
             baskets.extend(enough.map(|(lots, ())| only(lots)).filter(|basket| *basket != baskets[0]));
         }
         let rated = baskets.into_iter().map(|basket| {
-            let groups = self.suppose(|market| {
-                market.buy_all(&basket);
-                market.seat(need, if taste.bulk { left.max(MANY) } else { left }, None)
+            let groups = self.suppose(|shop| {
+                shop.buy_all(&basket);
+                shop.seat(need, if taste.bulk { left.max(MANY) } else { left }, None)
             });
             let is_plain = taste.favourite.is_none_or(|favourite| basket[favourite] == 0);
             (is_plain, self.price(&basket), groups, basket)
@@ -246,9 +246,9 @@ impl Market<'_> {
 
     fn is_enough(&mut self, need: &Need, basket: &[usize]) -> Option<()> {
         let is_enough = !self.is_spent()
-            && self.suppose(|market| {
-                market.buy_all(basket);
-                market.has_room(need)
+            && self.suppose(|shop| {
+                shop.buy_all(basket);
+                shop.has_room(need)
             });
         is_enough.then_some(())
     }

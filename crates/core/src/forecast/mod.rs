@@ -5,9 +5,9 @@
 mod exhaust;
 mod greedy;
 mod growth;
-mod market;
 mod price;
 mod removal;
+mod shop;
 mod wanted;
 
 use std::time::Duration;

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 
-use super::{Forecast, market::Market, wanted::Need};
+use super::{Forecast, shop::Shop, wanted::Need};
 use crate::{
     Layout, Name, NodeBatch, Run, Strategy,
     placement::{Demand, NodeSet, QUICK_STEPS, Slot, When, search::Outcome, smallest},
@@ -22,8 +22,8 @@ impl Forecast {
         candidates.sort_by_key(|(idle, _)| Reverse(*idle));
         let mut spare: NodeSet = candidates.iter().map(|(_, slot)| *slot).collect();
         let mut keeper = Keeper {
-            judge: Market::new(self, types, STEPS),
-            seats: Market::new(self, &[], STEPS),
+            judge: Shop::new(self, types, STEPS),
+            seats: Shop::new(self, &[], STEPS),
             idle: spare.intersection(self.world.empty.open()),
             kept: NodeSet::default(),
         };
@@ -59,9 +59,9 @@ impl Forecast {
 
 struct Keeper<'a> {
     /// Stays empty, and says what could ever fit.
-    judge: Market<'a>,
+    judge: Shop<'a>,
     /// Has the bundles that nodes are kept for.
-    seats: Market<'a>,
+    seats: Shop<'a>,
     idle: NodeSet,
     kept: NodeSet,
 }
@@ -92,7 +92,7 @@ impl Keeper<'_> {
 
     /// Whether a longer search might find what a quick one did not.
     fn is_undecided(&mut self, need: &Need) -> bool {
-        let Market { world, owned, .. } = &mut self.judge;
+        let Shop { world, owned, .. } = &mut self.judge;
         let Some(question) = world.placer(When::Empty).question(&need.demand, owned) else { return false };
         self.judge.spend(8 * self.judge.owned.len() + QUICK_STEPS as usize / 8);
         question.solve(QUICK_STEPS) != Outcome::Impossible

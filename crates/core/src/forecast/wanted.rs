@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::market::{Market, NEW_NODE};
+use super::shop::{NEW_NODE, Shop};
 use crate::{
     DemandView, Layout, Name, ONE, Resource, Resources, Run, Shape, Strategy, Total,
     placement::{Demand, When},
@@ -114,7 +114,7 @@ fn on_new_nodes(demand: &Demand) -> Demand {
     Demand { runs: demand.runs.iter().map(narrow).collect(), ..demand.clone() }
 }
 
-impl Market<'_> {
+impl Shop<'_> {
     /// The groups that their quotas allow, in queue order. A group that nothing would place uses none of the quota.
     pub fn needs(&mut self, wanted: &[Wanted], mut allowances: Allowances) -> Vec<Need> {
         let need = |wanted: &Wanted| {

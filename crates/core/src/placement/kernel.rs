@@ -40,7 +40,7 @@ pub struct Term<'a> {
 
 /// A block, and those of its nodes that are still in the running.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Block {
+pub struct LiveBlock {
     pub number: u32,
     /// Its entry in gathered columns.
     pub position: u32,
@@ -55,7 +55,7 @@ pub fn leftover_shift(terms: usize) -> u32 {
 }
 
 /// Drops from each block the nodes that do not fit, and finds its lowest key. `base` has each penalty and rank.
-pub fn scan(level: Level, terms: &[Term<'_>], base: &[Lanes], blocks: &mut [Block]) {
+pub fn scan(level: Level, terms: &[Term<'_>], base: &[Lanes], blocks: &mut [LiveBlock]) {
     // With a length that it knows, the compiler keeps every term in registers.
     match *terms {
         [a] => dispatch!(level, simd => scan_with(simd, [a], base, blocks)),
@@ -66,7 +66,7 @@ pub fn scan(level: Level, terms: &[Term<'_>], base: &[Lanes], blocks: &mut [Bloc
 }
 
 #[inline(always)]
-fn scan_with<'a, S: Simd>(simd: S, terms: impl AsRef<[Term<'a>]>, base: &[Lanes], blocks: &mut [Block]) {
+fn scan_with<'a, S: Simd>(simd: S, terms: impl AsRef<[Term<'a>]>, base: &[Lanes], blocks: &mut [LiveBlock]) {
     let terms = terms.as_ref();
     let down = leftover_shift(terms.len());
     let (zero, no_fit) = (S::i64s::splat(simd, 0), S::i64s::splat(simd, NO_FIT));
@@ -149,7 +149,7 @@ mod tests {
                 .map(|(column, (_, ask, bits))| Term { column, gathered: false, ask: *ask, headroom: 64 - bits })
                 .collect();
             for (name, level) in levels() {
-                let mut blocks = [Block { number: 0, position: 0, members, best: 0 }];
+                let mut blocks = [LiveBlock { number: 0, position: 0, members, best: 0 }];
                 scan(level, &terms, &base, &mut blocks);
                 let chosen = (blocks[0].best != NO_FIT).then_some(blocks[0].best % (1 << RANK_BITS));
                 prop_assert_eq!(chosen, expected, "{}", name);

@@ -24,11 +24,11 @@ const MISSES_SEARCHED: usize = 4;
 const SHORTEST_TRY: u32 = 64;
 
 /// Bundles meant for one node: each run, with how many of it.
-pub(super) type Load = SmallVec<[(u32, u32); 4]>;
+pub(super) type Parcel = SmallVec<[(u32, u32); 4]>;
 
 /// The best node for a load, with the others that may take it.
 struct Opening {
-    load: Load,
+    load: Parcel,
     eligible: NodeSet,
     ranking: Ranking,
     first: Filled,
@@ -119,7 +119,7 @@ impl Placer<'_> {
         reach: Reach,
         scope: &NodeSet,
     ) -> Option<Opening> {
-        let stretch = |mut length: u32| -> Load {
+        let stretch = |mut length: u32| -> Parcel {
             let runs = (run..left.len()).filter(|run| left[*run] > 0);
             runs.map_while(|run| {
                 let count = left[run].min(length);
@@ -195,7 +195,7 @@ impl Placer<'_> {
         !nodes.is_empty()
     }
 
-    fn opening(&mut self, demand: &Demand, load: Load, scope: &NodeSet) -> Option<Opening> {
+    fn opening(&mut self, demand: &Demand, load: Parcel, scope: &NodeSet) -> Option<Opening> {
         self.budget.spend(5 * load.len());
         self.may_go_on(demand)?;
         let mut eligible = self.select(&demand.shape(load[0].0).selector, scope);
@@ -209,7 +209,7 @@ impl Placer<'_> {
     }
 
     /// Up to `count` nodes that each take the load.
-    pub(super) fn best_nodes(&mut self, demand: &Demand, load: Load, scope: &NodeSet, count: usize) -> Vec<Filled> {
+    pub(super) fn best_nodes(&mut self, demand: &Demand, load: Parcel, scope: &NodeSet, count: usize) -> Vec<Filled> {
         let Some(Opening { load, mut ranking, first, .. }) = self.opening(demand, load, scope) else {
             return Vec::new();
         };
@@ -218,7 +218,7 @@ impl Placer<'_> {
     }
 
     /// The next node of `ranking` whose devices take the load too.
-    fn fill_next(&self, demand: &Demand, load: &Load, ranking: &mut Ranking) -> Option<Filled> {
+    fn fill_next(&self, demand: &Demand, load: &Parcel, ranking: &mut Ranking) -> Option<Filled> {
         let gpu_shapes = load.iter().filter(|(run, _)| demand.shape(*run).resources.gpu() > Amount::ZERO).count();
         let mut missed = None::<HashSet<_>>;
         loop {
@@ -247,7 +247,7 @@ impl Placer<'_> {
         }
     }
 
-    fn fill(&self, demand: &Demand, load: &Load, slot: Slot) -> Option<Filled> {
+    fn fill(&self, demand: &Demand, load: &Parcel, slot: Slot) -> Option<Filled> {
         let (mut room, mut spots) = (self.board.room(slot).clone(), Vec::new());
         let takes = |&(run, count): &(u32, u32)| {
             self.take_many((slot, &mut room), (run, count), &demand.shape(run).resources, &mut spots) == count
@@ -256,7 +256,7 @@ impl Placer<'_> {
     }
 
     /// With the tightest device each time, whatever the policy prefers.
-    fn fill_tightest(&self, demand: &Demand, load: &Load, slot: Slot) -> Option<Filled> {
+    fn fill_tightest(&self, demand: &Demand, load: &Parcel, slot: Slot) -> Option<Filled> {
         let mut room = self.board.room(slot).clone();
         let bundles = load.iter().flat_map(|(run, count)| std::iter::repeat_n(*run, *count as usize));
         let spots = bundles.inspect(|_| self.budget.spend(8));
@@ -266,7 +266,7 @@ impl Placer<'_> {
     }
 
     /// For fractions of several sizes, which the tightest device each time can fail to fit.
-    fn fill_by_search(&self, demand: &Demand, load: &Load, slot: Slot) -> Option<Filled> {
+    fn fill_by_search(&self, demand: &Demand, load: &Parcel, slot: Slot) -> Option<Filled> {
         self.budget.afford(DEVICE_STEPS as usize + 100 * load.len())?;
         let mut room = self.board.room(slot).clone();
         let item = |&(run, count): &(u32, u32)| Item { ask: demand.shape(run).resources.clone(), count, selection: 0 };

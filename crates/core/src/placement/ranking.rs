@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::{
     NodeSet, Placer, Share, Slot,
     board::{ColumnId, GPU_SUM},
-    kernel::{self, Block, Lanes, Level, NO_FIT, Term},
+    kernel::{self, Lanes, Level, LiveBlock, NO_FIT, Term},
     lookahead::Shortlist,
     node_set::BLOCK,
     scans::{FEWEST_BLOCKS, ScanKey},
@@ -67,9 +67,9 @@ pub struct Ranking {
     terms: SmallVec<[(Source, i64, u32); 4]>,
     wants_gpu: bool,
     /// The blocks of the current tier.
-    blocks: Vec<Block>,
+    blocks: Vec<LiveBlock>,
     /// The tiers to come, and the blocks of the first scan.
-    later: Option<(Shortlist, Vec<Block>)>,
+    later: Option<(Shortlist, Vec<LiveBlock>)>,
     fitting: u32,
     given: u32,
     /// The key and index of each block that has a member.
@@ -172,7 +172,7 @@ impl Placer<'_> {
         Some(ScanKey { terms, wants_gpu: ranking.wants_gpu, ranks_version: self.fleet.ranks_version })
     }
 
-    fn run_kernel(&self, terms: &[(Source, i64, u32)], wants_gpu: bool, blocks: &mut [Block]) {
+    fn run_kernel(&self, terms: &[(Source, i64, u32)], wants_gpu: bool, blocks: &mut [LiveBlock]) {
         let terms = terms.iter().map(|&(ref source, ask, headroom)| match source {
             Source::Dense(column) => {
                 Term { column: self.board.column(*column).lanes(), gathered: false, ask, headroom }
@@ -184,7 +184,7 @@ impl Placer<'_> {
     }
 
     /// The blocks of `scope` whose peaks do not rule them out. `None` if the whole board is ruled out.
-    fn promising(&self, ranking: &Ranking, scope: &NodeSet) -> Option<Vec<Block>> {
+    fn promising(&self, ranking: &Ranking, scope: &NodeSet) -> Option<Vec<LiveBlock>> {
         let mut bounds = SmallVec::<[_; 4]>::new();
         for (column, ask) in ranking.dense_asks() {
             let column = Some(self.board.column(column)).filter(|column| column.top() >= ask)?;
@@ -193,7 +193,7 @@ impl Placer<'_> {
         let (bounds, mut blocks) = (&bounds[..], Vec::with_capacity(scope.blocks().len()));
         for &(number, members) in scope.blocks() {
             if members != 0 && bounds.iter().all(|(peaks, ask)| peaks[number as usize] >= *ask) {
-                blocks.push(Block { number, position: blocks.len() as u32, members, best: NO_FIT });
+                blocks.push(LiveBlock { number, position: blocks.len() as u32, members, best: NO_FIT });
             }
         }
         Some(blocks)
@@ -252,7 +252,7 @@ impl Ranking {
     fn open_tier(&mut self, placer: &Placer<'_>) -> Option<()> {
         let (shortlist, scanned) = self.later.as_mut()?;
         let mut scanned = scanned.iter();
-        let block = |(number, members)| Block {
+        let block = |(number, members)| LiveBlock {
             members,
             ..*scanned.find(|block| block.number == number).expect("a tier has only nodes that fit")
         };
@@ -260,7 +260,8 @@ impl Ranking {
         self.blocks = shortlist.next_tier(placer.lookahead.as_deref()?, self.given)?.into_iter().map(block).collect();
         placer.budget.spend(20 + 15 * (shortlist.weighed() - weighed) + self.blocks.len() * (2 + self.terms.len()));
         // A block whose best node is in the tier has its key already.
-        let lacks_best = |block: &Block| block.members >> (placer.fleet.owner(block.best) as usize % BLOCK) & 1 == 0;
+        let lacks_best =
+            |block: &LiveBlock| block.members >> (placer.fleet.owner(block.best) as usize % BLOCK) & 1 == 0;
         let lacking = itertools::partition(&mut self.blocks, lacks_best);
         self.rescan(placer, 0..lacking);
         self.sort();

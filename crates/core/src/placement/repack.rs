@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{
     Demand, Draft, NodeSet, Placer, Spot,
-    pack::{Filled, Load},
+    pack::{Filled, Parcel},
 };
 use crate::{Amount, Method, Strategy};
 
@@ -121,7 +121,7 @@ impl Parting<'_, '_> {
         self.afford(4)?;
         let Self { placer, demand, scope, nodes_kept, nodes_for, .. } = self;
         let nodes = nodes_for.entry(counts.clone()).or_insert_with(|| {
-            let load: Load = (0..).zip(counts.iter().copied()).filter(|(_, count)| *count > 0).collect();
+            let load: Parcel = (0..).zip(counts.iter().copied()).filter(|(_, count)| *count > 0).collect();
             placer.best_nodes(demand, load, scope, *nodes_kept).into()
         });
         (!nodes.is_empty()).then(|| nodes.clone())

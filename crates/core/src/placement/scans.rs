@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Slot, board::ColumnId, kernel::Block, node_set::BLOCK};
+use super::{Slot, board::ColumnId, kernel::LiveBlock, node_set::BLOCK};
 
 const MOST_KEPT: usize = 32;
 /// Fewer blocks are scanned as quickly as they are looked up.
@@ -58,7 +58,7 @@ impl Scans {
     }
 
     /// Does what `scan` would to `blocks`, which all have members.
-    pub fn scan(&mut self, key: ScanKey, blocks: &mut [Block], scan: impl FnOnce(&mut [Block])) {
+    pub fn scan(&mut self, key: ScanKey, blocks: &mut [LiveBlock], scan: impl FnOnce(&mut [LiveBlock])) {
         let Some(position) = self.kept.iter().rposition(|(known, _)| *known == key) else {
             // Results are kept from the second time on, so that a scan which never comes again pays nothing.
             if self.kept.len() == MOST_KEPT {
@@ -80,7 +80,7 @@ impl Scans {
             }
         }
         scan(&mut changed);
-        for Block { number, position, members, best } in changed {
+        for LiveBlock { number, position, members, best } in changed {
             let block = &mut blocks[position as usize];
             seen[number as usize] =
                 Seen { written: self.written[number as usize], asked: block.members, members, best };

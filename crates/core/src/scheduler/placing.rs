@@ -96,7 +96,9 @@ impl Scheduler {
 
     /// Always false.
     fn refuse(&mut self, id: GroupId, draft: &Draft) -> bool {
-        debug_assert!(cfg!(test), "the checker refused {draft:?} for {id}");
+        if cfg!(all(debug_assertions, not(test))) {
+            panic!("the checker refused {draft:?} for {id}");
+        }
         self.effects.faults.push(format!("the checker refused a placement for {id}, which goes on waiting"));
         false
     }

@@ -9,11 +9,11 @@ use itertools::Itertools;
 use super::{
     Lookahead,
     prices::Prices,
-    states::{Class, ClassId, LOT_BITS, State, States, scramble},
+    states::{Cohort, CohortId, LOT_BITS, State, States, scramble},
 };
 use crate::{
     Amount, ONE, Resource,
-    placement::{Placer, Share, Slot, WHOLE, kernel::Block, node_set::BLOCK, ranking::Need},
+    placement::{Placer, Share, Slot, WHOLE, kernel::LiveBlock, node_set::BLOCK, ranking::Need},
 };
 
 /// A sample grows until it has this many states, and this many for each node that was given.
@@ -23,7 +23,7 @@ const STATES_FOR_A_NODE: usize = 4;
 const MOST_FRACTIONS: u32 = 64;
 
 pub struct Shortlist {
-    load: Load,
+    load: Asked,
     /// The number of the first block in `fitting` and `unseen`.
     first: usize,
     fitting: Vec<u64>,
@@ -32,10 +32,10 @@ pub struct Shortlist {
     /// The last sample was one of 2 to this power parts.
     bits: usize,
     weighed: usize,
-    losses: BinaryHeap<Reverse<(i64, ClassId)>>,
+    losses: BinaryHeap<Reverse<(i64, CohortId)>>,
 }
 
-struct Load {
+struct Asked {
     cpu: Amount,
     memory: Amount,
     devices: u8,
@@ -47,7 +47,7 @@ impl Placer<'_> {
     pub(in crate::placement) fn shortlist(
         &mut self,
         need: &Need,
-        blocks: &[Block],
+        blocks: &[LiveBlock],
         tightest: Slot,
     ) -> Option<Shortlist> {
         let Lookahead { prices: Some(prices), states, .. } = self.lookahead.as_deref_mut()? else { return None };
@@ -58,7 +58,7 @@ impl Placer<'_> {
         let first = blocks.first()?.number as usize;
         let mut fitting = vec![0; blocks.last()?.number as usize + 1 - first];
         blocks.iter().for_each(|block| fitting[block.number as usize - first] = block.members);
-        let load = Load {
+        let load = Asked {
             cpu: need.sum.get(&Resource::Cpu),
             memory: need.sum.get(&Resource::Memory),
             devices: (need.whole_gpus.0 / ONE) as u8,
@@ -67,7 +67,7 @@ impl Placer<'_> {
         let losses = BinaryHeap::with_capacity(4 * STATES_WEIGHED);
         let mut shortlist =
             Shortlist { load, first, unseen: fitting.clone(), fitting, bits: LOT_BITS + 1, weighed: 0, losses };
-        shortlist.weigh(states.class_of(tightest), states, prices);
+        shortlist.weigh(states.cohort_of(tightest), states, prices);
         Some(shortlist)
     }
 }
@@ -88,11 +88,11 @@ impl Shortlist {
         }
 
         let (Reverse((least, _)), mut tier) = (*self.losses.peek()?, Vec::new());
-        while let Some(&Reverse((loss, class))) = self.losses.peek()
+        while let Some(&Reverse((loss, cohort))) = self.losses.peek()
             && loss == least
         {
             self.losses.pop();
-            let members = self.in_reach(states.class(class)).iter();
+            let members = self.in_reach(states.cohort(cohort)).iter();
             let fitting = members.map(|(block, nodes)| (*block, nodes & self.fitting[*block as usize - self.first]));
             tier.extend(fitting.filter(|(_, nodes)| *nodes != 0));
         }
@@ -112,34 +112,34 @@ impl Shortlist {
             let drawn = states.drawn(self.first + at, lot, self.bits);
             while let nodes @ 1.. = self.unseen[at] & drawn {
                 let slot = ((self.first + at) * BLOCK) as Slot + nodes.trailing_zeros();
-                self.weigh(states.class_of(slot), states, prices);
+                self.weigh(states.cohort_of(slot), states, prices);
             }
         }
     }
 
-    fn weigh(&mut self, id: ClassId, states: &States, prices: &Prices) {
-        let class = states.class(id);
-        for (block, nodes) in self.in_reach(class) {
+    fn weigh(&mut self, id: CohortId, states: &States, prices: &Prices) {
+        let cohort = states.cohort(id);
+        for (block, nodes) in self.in_reach(cohort) {
             self.unseen[*block as usize - self.first] &= !nodes;
         }
         // Work without GPU keeps off GPU nodes, even where it would take nothing of worth.
-        let loss = if class.state.has_gpu { self.load.loss(class, prices).unwrap_or(i64::MAX) } else { i64::MIN };
+        let loss = if cohort.state.has_gpu { self.load.loss(cohort, prices).unwrap_or(i64::MAX) } else { i64::MIN };
         self.losses.push(Reverse((loss, id)));
         self.weighed += 1;
     }
 
-    /// The class's blocks, from the first to the last that was scanned.
-    fn in_reach<'a>(&self, class: &'a Class) -> &'a [(u32, u64)] {
-        let blocks = class.members.blocks();
+    /// The cohort's blocks, from the first to the last that was scanned.
+    fn in_reach<'a>(&self, cohort: &'a Cohort) -> &'a [(u32, u64)] {
+        let blocks = cohort.members.blocks();
         let before = |limit: usize| blocks.partition_point(|(block, _)| (*block as usize) < limit);
         &blocks[before(self.first)..before(self.first + self.fitting.len())]
     }
 }
 
-impl Load {
+impl Asked {
     /// `None` if the devices that each fraction prefers do not take them all.
-    fn loss(&self, class: &Class, prices: &Prices) -> Option<i64> {
-        let state = &class.state;
+    fn loss(&self, cohort: &Cohort, prices: &Prices) -> Option<i64> {
+        let state = &cohort.state;
         let mut after = State {
             cpu: Amount((state.cpu.0 - self.cpu.0).max(0)),
             memory: Amount((state.memory.0 - self.memory.0).max(0)),
@@ -161,6 +161,6 @@ impl Load {
                 after.untouched -= u8::from(spare);
             }
         }
-        Some(class.worth - prices.worth(&after, after.devices_worth(&prices.slivers), class.premium))
+        Some(cohort.worth - prices.worth(&after, after.devices_worth(&prices.slivers), cohort.premium))
     }
 }

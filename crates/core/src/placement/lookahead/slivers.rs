@@ -8,7 +8,7 @@ use crate::placement::{Share, WHOLE};
 
 /// A device is divided into this many steps. Asks and slivers both round down, so what fits still does.
 pub const STEPS: usize = 100;
-/// One device or one ask, in `Market`.
+/// One device or one ask, in `Trade`.
 pub const UNIT: i64 = 1024;
 /// The price at which fractions are worth a new device.
 const DEVICE: i64 = 100_000;
@@ -19,7 +19,7 @@ pub fn steps(share: Share) -> usize {
 }
 
 /// By size in steps, below a whole device.
-pub struct Market {
+pub struct Trade {
     pub slivers: [i64; STEPS],
     pub asks: [i64; STEPS],
 }
@@ -39,7 +39,7 @@ type Packings = [(i64, usize); STEPS + 1];
 
 impl Slivers {
     /// The fewer arrivals were `seen`, the more an untouched device is kept for an ask that has not come yet.
-    pub fn new(market: &Market, seen: u64) -> Self {
+    pub fn new(market: &Trade, seen: u64) -> Self {
         let sizes = (1..STEPS).filter(|size| market.asks[*size] > 0);
         let mut prices: Vec<_> = sizes.map(|size| (size, size as i64 * DEVICE / STEPS as i64)).collect();
         let mut slivers = Self::default();
@@ -92,7 +92,7 @@ fn dearest(prices: &[(usize, i64)]) -> Packings {
     packings
 }
 
-impl Market {
+impl Trade {
     /// The places for each size, if every sliver is packed so, and more new devices are the better that pays.
     fn places(&self, packings: &Packings) -> [i64; STEPS] {
         let volume = self.asks.iter().zip(0..).map(|(asks, size)| asks * size).sum::<i64>() / STEPS as i64;

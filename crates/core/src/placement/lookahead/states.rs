@@ -1,6 +1,6 @@
 //! The nodes, grouped by all that the prices see of them, so that equal nodes are weighed once.
 //!
-//! Invariant: after `catch_up`, each known node is a member of the one class that has its state.
+//! Invariant: after `catch_up`, each known node is a member of the one cohort that has its state.
 
 use std::hash::BuildHasher;
 
@@ -16,8 +16,8 @@ use crate::{
 /// A sample is one of at most 2 to this power parts of the cluster.
 pub const LOT_BITS: usize = 14;
 
-/// A position in `States::classes`. It is reused, so no result may depend on it.
-pub type ClassId = u32;
+/// A position in `States::cohorts`. It is reused, so no result may depend on it.
+pub type CohortId = u32;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct State {
@@ -49,7 +49,7 @@ impl State {
 
 /// The nodes that have one state.
 #[derive(Debug, Clone, Default)]
-pub struct Class {
+pub struct Cohort {
     pub state: State,
     pub premium: i64,
     pub worth: i64,
@@ -57,7 +57,7 @@ pub struct Class {
     size: u32,
 }
 
-impl Class {
+impl Cohort {
     fn appraise(&mut self, prices: &Prices) {
         self.premium = prices.premium(self.state.niches);
         self.worth = prices.worth(&self.state, self.state.devices_worth(&prices.slivers), self.premium);
@@ -74,12 +74,12 @@ struct Traits {
 #[derive(Debug, Clone, Default)]
 pub struct States {
     niches: Vec<Niche>,
-    classes: Vec<Class>,
-    vacant: Vec<ClassId>,
-    by_state: HashTable<ClassId>,
+    cohorts: Vec<Cohort>,
+    vacant: Vec<CohortId>,
+    by_state: HashTable<CohortId>,
     hasher: DefaultHashBuilder,
     /// By slot.
-    class_of: Vec<Option<ClassId>>,
+    cohort_of: Vec<Option<CohortId>>,
     traits: Vec<Option<Traits>>,
     /// For each block and each bit of a lot, the nodes whose lot has that bit. A lot is a hash of the name.
     lots: Vec<[u64; LOT_BITS]>,
@@ -98,7 +98,7 @@ impl States {
 
     /// Makes states record which of `niches` a node is in.
     pub fn tell_apart(&mut self, niches: Vec<Niche>, fleet: &Fleet, board: &mut Board) {
-        if niches != self.niches || self.class_of.is_empty() {
+        if niches != self.niches || self.cohort_of.is_empty() {
             self.niches = niches;
             self.traits.fill(None);
             board.changed.insert_all(fleet.known());
@@ -111,25 +111,25 @@ impl States {
         }
     }
 
-    /// Moves the nodes whose room has changed to their classes.
+    /// Moves the nodes whose room has changed to their cohorts.
     pub fn catch_up(&mut self, fleet: &Fleet, board: &mut Board, prices: &Prices) {
         for slot in std::mem::take(&mut board.changed).iter() {
-            if self.class_of.len() <= slot as usize {
-                self.class_of.resize(slot as usize + 1, None);
+            if self.cohort_of.len() <= slot as usize {
+                self.cohort_of.resize(slot as usize + 1, None);
                 self.traits.resize(slot as usize + 1, None);
                 self.lots.resize(slot as usize / BLOCK + 1, [0; LOT_BITS]);
             }
-            let class = fleet.known().contains(slot).then(|| {
+            let cohort = fleet.known().contains(slot).then(|| {
                 let traits = self.traits[slot as usize].unwrap_or_else(|| self.inspect(slot, fleet.node(slot)));
-                self.class_with(State::new(traits, board.room(slot)), prices)
+                self.cohort_with(State::new(traits, board.room(slot)), prices)
             });
-            let before = std::mem::replace(&mut self.class_of[slot as usize], class);
-            if class == before {
+            let before = std::mem::replace(&mut self.cohort_of[slot as usize], cohort);
+            if cohort == before {
                 continue;
             }
-            if let Some(id) = class {
-                self.classes[id as usize].members.insert(slot);
-                self.classes[id as usize].size += 1;
+            if let Some(id) = cohort {
+                self.cohorts[id as usize].members.insert(slot);
+                self.cohorts[id as usize].size += 1;
             }
             before.into_iter().for_each(|id| self.leave(id, slot));
         }
@@ -145,43 +145,43 @@ impl States {
         *self.traits[slot as usize].insert(Traits { has_gpu: node.resources.gpu() > Amount::ZERO, niches })
     }
 
-    fn class_with(&mut self, state: State, prices: &Prices) -> ClassId {
+    fn cohort_with(&mut self, state: State, prices: &Prices) -> CohortId {
         let hash = self.hasher.hash_one(&state);
-        if let Some(id) = self.by_state.find(hash, |id| self.classes[*id as usize].state == state) {
+        if let Some(id) = self.by_state.find(hash, |id| self.cohorts[*id as usize].state == state) {
             return *id;
         }
         let id = self.vacant.pop().unwrap_or_else(|| {
-            self.classes.push(Class::default());
-            self.classes.len() as ClassId - 1
+            self.cohorts.push(Cohort::default());
+            self.cohorts.len() as CohortId - 1
         });
-        self.classes[id as usize].state = state;
-        self.classes[id as usize].appraise(prices);
-        self.by_state.insert_unique(hash, id, |id| self.hasher.hash_one(&self.classes[*id as usize].state));
+        self.cohorts[id as usize].state = state;
+        self.cohorts[id as usize].appraise(prices);
+        self.by_state.insert_unique(hash, id, |id| self.hasher.hash_one(&self.cohorts[*id as usize].state));
         id
     }
 
-    fn leave(&mut self, id: ClassId, slot: Slot) {
-        let class = &mut self.classes[id as usize];
-        class.members.remove(slot);
-        class.size -= 1;
-        if class.size == 0 {
-            let entry = self.by_state.find_entry(self.hasher.hash_one(&class.state), |other| *other == id);
-            entry.expect("a class with members is listed").remove();
-            *class = Class::default();
+    fn leave(&mut self, id: CohortId, slot: Slot) {
+        let cohort = &mut self.cohorts[id as usize];
+        cohort.members.remove(slot);
+        cohort.size -= 1;
+        if cohort.size == 0 {
+            let entry = self.by_state.find_entry(self.hasher.hash_one(&cohort.state), |other| *other == id);
+            entry.expect("a cohort with members is listed").remove();
+            *cohort = Cohort::default();
             self.vacant.push(id);
-        } else if class.members.blocks().len() > 2 * class.size as usize {
+        } else if cohort.members.blocks().len() > 2 * cohort.size as usize {
             // A set keeps the blocks that its members have left.
-            class.members = NodeSet::from_blocks(class.members.blocks().iter().copied());
+            cohort.members = NodeSet::from_blocks(cohort.members.blocks().iter().copied());
         }
     }
 
     pub fn appraise(&mut self, prices: &Prices) {
-        self.classes.iter_mut().filter(|class| class.size > 0).for_each(|class| class.appraise(prices));
+        self.cohorts.iter_mut().filter(|cohort| cohort.size > 0).for_each(|cohort| cohort.appraise(prices));
     }
 
     /// Each state with how many nodes have it, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&State, i64)> {
-        self.classes.iter().filter(|class| class.size > 0).map(|class| (&class.state, class.size.into()))
+        self.cohorts.iter().filter(|cohort| cohort.size > 0).map(|cohort| (&cohort.state, cohort.size.into()))
     }
 
     /// The sum of a figure over the nodes.
@@ -189,12 +189,12 @@ impl States {
         self.iter().map(|(state, nodes)| nodes * figure(state)).sum()
     }
 
-    pub fn class_of(&self, slot: Slot) -> ClassId {
-        self.class_of[slot as usize].expect("a node with room is known")
+    pub fn cohort_of(&self, slot: Slot) -> CohortId {
+        self.cohort_of[slot as usize].expect("a node with room is known")
     }
 
-    pub fn class(&self, id: ClassId) -> &Class {
-        &self.classes[id as usize]
+    pub fn cohort(&self, id: CohortId) -> &Cohort {
+        &self.cohorts[id as usize]
     }
 
     /// The nodes of a block whose lots agree with `lot` in the lowest `bits` bits.

@@ -56,7 +56,7 @@ enum Change {
 #[derive(Clone, Copy)]
 pub struct Mark(usize);
 
-pub struct Market<'a> {
+pub struct Shop<'a> {
     pub world: World,
     pub offers: Vec<Offer<'a>>,
     /// The cluster's nodes, the pending ones and the bought ones.
@@ -67,7 +67,7 @@ pub struct Market<'a> {
     pub budget: i64,
 }
 
-impl<'a> Market<'a> {
+impl<'a> Shop<'a> {
     pub fn new(forecast: &Forecast, types: &'a [NodeBatch], budget: i64) -> Self {
         let offer = |(batch, of_node): (&'a NodeBatch, Price)| {
             let (mut price, lot_size) = (Price::default(), batch.lot_size() as usize);
@@ -75,7 +75,7 @@ impl<'a> Market<'a> {
             let labels = batch.labels_in_lot(0).with(NEW_NODE, Name::new()).on_new_node();
             Offer { batch, price, lot_size, room: batch.room(), labels, slots: Vec::new(), bought: 0 }
         };
-        let mut market = Self {
+        let mut shop = Self {
             world: forecast.world.clone(),
             offers: types.iter().zip(Price::of_each(types)).map(offer).collect(),
             owned: forecast.world.empty.open().clone(),
@@ -83,10 +83,10 @@ impl<'a> Market<'a> {
             imagined: 0,
             budget,
         };
-        forecast.pending.iter().for_each(|batch| market.expect(batch));
-        market.world.fleet.rank_nodes();
-        market.budget = budget;
-        market
+        forecast.pending.iter().for_each(|batch| shop.expect(batch));
+        shop.world.fleet.rank_nodes();
+        shop.budget = budget;
+        shop
     }
 
     /// Adds nodes that are on their way.
