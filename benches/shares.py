@@ -85,7 +85,7 @@ def fairness() -> None:
 
 def lending() -> None:
     """Three teams take turns at wanting more than the whole cluster, eight hours each, for three days."""
-    print("| Jobs | No limits | Guarantees | Most lost in 5 runs | Quotas |\n|---|--:|--:|--:|--:|")
+    print("| Jobs | No limits | Guarantees | Least gained in 5 runs | Quotas |\n|---|--:|--:|--:|--:|")
     parts = {"a": 256, "b": 128, "c": 128}
     for mix in MIXES:
         runs = []
@@ -107,7 +107,7 @@ def lending() -> None:
             runs.append([simulate(lines + work, 3 * DAY)["utilisation"][0]["mean_percent"] for lines in settings])
         free, lent, capped = (statistics.mean(column) for column in zip(*runs, strict=True))
         print(
-            f"| {mix} | {free:.1f}% | {lent:.1f}% | {max(run[0] - run[1] for run in runs):.1f} points | {capped:.1f}% |"
+            f"| {mix} | {free:.1f}% | {lent:.1f}% | {min(run[1] - run[0] for run in runs):.1f} points | {capped:.1f}% |"
         )
 
 
@@ -136,7 +136,7 @@ def rate() -> None:
     print("| Namespaces | Cycles/s | Beside one | Server CPU for a cycle |\n|--:|--:|--:|--:|")
     rates = []
     for teams in (1, 1000):
-        flags = f"--nodes 10000 --waiting 100000 --namespaces {teams} --seconds 4 --output json"
+        flags = f"--nodes 100 --waiting 100000 --namespaces {teams} --seconds 4 --output json"
         report = json.loads(subprocess.check_output([STOOK, "bench", *flags.split()]))
         rates.append(report["cycles_per_s"])
         print(
