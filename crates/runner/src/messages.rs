@@ -134,6 +134,9 @@ pub struct Read {
     pub attempt: Option<u32>,
     #[prost(uint32, optional, tag = "7")]
     pub array_index: Option<u32>,
+    /// If not 0, skip all but about so many of the log's last bytes.
+    #[prost(uint64, tag = "8")]
+    pub tail: u64,
 }
 
 /// From the keeper. The first has every task on record, and later ones those that changed. Ends keep their order.

@@ -26,11 +26,11 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    pub fn begin(&mut self, LogRead { id, job_id, filter, follow, offset }: LogRead, orders: &mut Orders) {
+    pub fn begin(&mut self, LogRead { id, job_id, filter, follow, offset, tail }: LogRead, orders: &mut Orders) {
         self.cancel(id, orders);
         let filter = filter.unwrap_or_default();
         let (rank, attempt, array_index) = (filter.rank, filter.attempt, filter.array_index);
-        let read = Read { id: 0, job: job_id, offset, wait: follow, rank, attempt, array_index };
+        let read = Read { id: 0, job: job_id, offset, wait: follow, rank, attempt, array_index, tail };
         self.readers.insert(id, Reader { read, credits: 1, asked: None });
         self.ask(id, orders);
     }

@@ -22,14 +22,14 @@ const INTERRUPTED: u8 = 130;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   stook run --bundle GPU=1 -- python train.py
-  stook run --detach --name big --bundle GPU=8 --count 4 --within rack --retries 3 -- torchrun train.py
+  stook run --detach --name big --bundle GPU=8 --count 4 --retries 3 -- torchrun train.py
   stook run --array 1-200%32 --bundle GPU=0.25 -- python trial.py
   stook run --group workers -- nvidia-smi
 
 The default bundle is CPU=1. Ctrl-C ends the job, and a lost connection does not.
 
-Exits with the status of the first rank that failed, 124 at the time limit, 143 if the job was cancelled,
-and 3 if it was not placed within --timeout.")]
+Exits with the status of the first rank that failed, 124 at the time limit, 143 if the job was
+cancelled, and 3 if it was not placed within --timeout.")]
 #[command(mut_arg("count", |flag| flag.requires(Resettable::Reset)), mut_arg("selector", |flag| flag.requires(Resettable::Reset)))]
 #[command(mut_arg("in_group", |flag| flag.long("group").alias("in-group")))]
 pub struct Args {

@@ -156,7 +156,10 @@ struct Limits {
     /// How long a removed group stays readable
     #[arg(long, env = "STOOK_KEEP_REMOVED_FOR", value_name = "TIME", default_value = "1h", value_parser = duration)]
     keep_removed_for: Duration,
-    /// How many removed groups stay readable
+    /// How long a job that has ended stays readable, with its status and its output
+    #[arg(long, env = "STOOK_KEEP_JOBS_FOR", value_name = "TIME", default_value = "7d", value_parser = duration)]
+    keep_jobs_for: Duration,
+    /// How many removed groups stay readable, and as many jobs
     #[arg(long, env = "STOOK_KEEP_REMOVED_COUNT", value_name = "N", default_value_t = defaults().scheduler.keep_removed_count)]
     keep_removed_count: usize,
     /// How long a lost node stays listed
@@ -251,6 +254,7 @@ impl Args {
                 repair_patience: scheduling.repair_patience,
                 never_patience: scheduling.never_patience,
                 keep_removed_for: limits.keep_removed_for,
+                keep_jobs_for: limits.keep_jobs_for,
                 keep_removed_count: limits.keep_removed_count,
                 keep_lost_nodes_for: limits.keep_lost_nodes_for,
                 max_waiting_groups: limits.max_waiting_groups,

@@ -48,7 +48,7 @@ pub fn ending(group: &v1::Group) -> String {
         return match (job.state(), why) {
             (v1::JobState::Succeeded, _) => String::new(),
             (_, Some(why)) => format!("Job {name} has ended: {why}"),
-            (_, None) => format!("Job {name} failed. {}", group.explanation),
+            (_, None) => format!("Job {name}: {}", group.explanation.replacen("Attempt", "attempt", 1)),
         };
     };
     let mut lines = vec![format!("Array {name}: {}.", job_words::progress(array))];

@@ -73,16 +73,21 @@ fn shares() {
 }
 
 #[test]
+fn jobs() {
+    run_page("docs/jobs.md", "");
+}
+
+#[test]
 fn files() {
     run_page("docs/files.md", "");
 }
 
 #[test]
-fn the_demo_places_a_group_and_explains_another() {
+fn the_demo_runs_a_job_places_a_group_and_explains_another() {
     let site = with_examples();
     let demo =
         Done::of(site.program(site.path("examples/demo").to_str().unwrap()).env("STOOK", STOOK), "").expect(0).stdout;
-    for text in ["State:    CREATED", "Verdict:  NEVER", "2 placed, 1 waiting"] {
+    for text in ["1: rank 1 of 2", "State:    CREATED", "Verdict:  NEVER", "2 placed, 1 waiting"] {
         assert!(demo.contains(text), "{demo}");
     }
 }

@@ -6,6 +6,7 @@ mod docs;
 mod files;
 mod import;
 mod import_jobs;
+mod jobs;
 mod live;
 mod local_users;
 mod names;

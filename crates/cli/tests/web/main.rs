@@ -6,6 +6,7 @@ mod chromium;
 #[path = "../../../store/tests/store/etcd_cluster.rs"]
 mod etcd_cluster;
 mod figures;
+mod jobs;
 mod layout;
 mod liveness;
 mod metrics;

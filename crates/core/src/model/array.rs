@@ -7,10 +7,10 @@ use itertools::Itertools;
 use crate::{Footprint, Invalid, excerpt, limits};
 
 /// Rising numbers, written as `1-100:2,205`. Each has a *position* in the list, from 0.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Indexes(Arc<[Stride]>);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Stride {
     first: u32,
     last: u32,

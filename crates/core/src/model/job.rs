@@ -108,6 +108,14 @@ pub struct RankUse {
     pub memory_bytes: u64,
 }
 
+/// Of the jobs that are not over. An array's members count as jobs too.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct JobCounts {
+    pub waiting: u32,
+    pub running: u32,
+    pub arrays: u32,
+}
+
 /// What the decision record says of an attempt that did not succeed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Setback {

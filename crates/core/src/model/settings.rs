@@ -31,6 +31,9 @@ pub struct Settings {
     /// How long it keeps them against any group, once it can never be whole.
     pub never_patience: Duration,
     pub keep_removed_for: Duration,
+    /// Longer, as a job's status and output are mostly asked for some time after its end.
+    pub keep_jobs_for: Duration,
+    /// Of plain groups, and as many again of jobs.
     pub keep_removed_count: usize,
     pub keep_lost_nodes_for: Duration,
     pub max_waiting_groups: usize,
@@ -55,6 +58,7 @@ impl Default for Settings {
             repair_patience: Duration::from_secs(60),
             never_patience: Duration::from_mins(15),
             keep_removed_for: Duration::from_hours(1),
+            keep_jobs_for: Duration::from_hours(7 * 24),
             keep_removed_count: 20_000,
             keep_lost_nodes_for: Duration::from_hours(24),
             max_waiting_groups: 1_000_000,

@@ -185,9 +185,9 @@ impl Scheduler {
             self.effects.changes.push(Change::Delete(Key::Group(id)));
         }
         // An early timer is harmless, so it is not moved each time that the oldest group goes.
-        if self.timers.get(Timer::ForgetRemoved).is_none() {
-            self.timers
-                .set(Timer::ForgetRemoved, self.groups.oldest_removal().map(|at| at + self.settings.keep_removed_for));
+        let due = self.groups.next_trim(&self.settings);
+        if self.timers.get(Timer::ForgetRemoved).is_none_or(|set| due.is_some_and(|due| due < set)) {
+            self.timers.set(Timer::ForgetRemoved, due);
         }
     }
 

@@ -2,11 +2,15 @@
 //!
 //! Invariant: the links follow from the records, as `follow` sees every change to one.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
+    ops::RangeInclusive,
+};
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::{Group, GroupId, Job, Name, Time};
+use crate::{Group, GroupId, Job, JobCounts, Name, Time};
 
 /// Pairs of a group and a job that waits for it.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -34,9 +38,10 @@ pub struct Jobs {
     /// Jobs whose leases must be looked at too.
     disturbed: HashSet<GroupId>,
     pub followers: Links,
-    /// Only those that do not run.
-    guests: Links,
+    /// Those that do not run, each after its host and its class.
+    guests: BTreeSet<(GroupId, u64, GroupId)>,
     arrays: HashMap<GroupId, Members>,
+    pub counts: JobCounts,
     /// How many ranks in a row each node has failed to start.
     pub faults: HashMap<Name, u32>,
     /// When barred nodes get another chance.
@@ -47,19 +52,37 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
     _ = if present { set.insert(item) } else { set.remove(&item) };
 }
 
+/// Guests of one class need the same room, so while the first of them finds none the rest can sleep.
+fn as_waiting_guest(group: &Group) -> Option<(GroupId, u64, GroupId)> {
+    let job = group.job.as_ref().filter(|job| job.running().is_none() && !group.is_over())?;
+    let (host, mut class) = (job.host?, DefaultHasher::new());
+    let (in_bundles, is_ready) = (&group.spec.job.as_ref()?.in_bundles, !job.is_held() && job.array.is_none());
+    (&group.spec.bundles, in_bundles, &group.owner, &job.run_as, is_ready).hash(&mut class);
+    Some((host, class.finish(), group.id))
+}
+
 impl Jobs {
     /// Follows any group from one record to the next.
     pub fn follow(&mut self, before: Option<&Group>, group: &Group) {
-        self.wake_guests(group.id);
+        if group.state.is_removed() {
+            let of_host = self.guests.range((group.id, 0, GroupId(0))..).take_while(|(host, ..)| *host == group.id);
+            self.stale.extend(of_host.map(|(.., guest)| guest));
+        } else {
+            self.wake_guests(group.id);
+        }
         let Some(job) = &group.job else { return };
         let (id, lives) = (group.id, !group.is_over());
         let awaited = before.and_then(|before| before.job.as_ref()).map_or(&[][..], |job| &job.awaits);
         awaited.iter().for_each(|other| toggle(&mut self.followers.0, (*other, id), false));
         job.awaits.iter().for_each(|other| toggle(&mut self.followers.0, (*other, id), lives));
         if let Some(host) = job.host {
-            toggle(&mut self.guests.0, (host, id), lives && job.running().is_none());
+            before.and_then(as_waiting_guest).iter().for_each(|guest| _ = self.guests.remove(guest));
+            self.guests.extend(as_waiting_guest(group));
+            self.wake_guests(host);
         }
         self.follow_member(id, job, lives);
+        before.into_iter().for_each(|before| self.count(before, -1));
+        self.count(group, 1);
         let terms = |group: &Group| (group.state.is_removed(), group.priority);
         let on_new_terms = before.map(terms) != Some(terms(group));
         if !lives {
@@ -72,6 +95,16 @@ impl Jobs {
         } else {
             self.wake(id);
         }
+    }
+
+    fn count(&mut self, group: &Group, change: i32) {
+        let Some(job) = group.job.as_ref().filter(|_| !group.is_over()) else { return };
+        let count = match job.running() {
+            _ if job.array.is_some() => &mut self.counts.arrays,
+            Some(_) => &mut self.counts.running,
+            None => &mut self.counts.waiting,
+        };
+        *count = count.saturating_add_signed(change);
     }
 
     fn follow_member(&mut self, id: GroupId, job: &Job, lives: bool) {
@@ -104,11 +137,20 @@ impl Jobs {
     }
 
     pub fn wake_guests(&mut self, host: GroupId) {
-        self.stale.extend(self.guests.of(host));
+        self.wake_first_guests(host..=host);
     }
 
     pub fn wake_all_guests(&mut self) {
-        self.stale.extend(self.guests.0.iter().map(|(_, guest)| guest));
+        self.wake_first_guests(GroupId(0)..=GroupId(u64::MAX));
+    }
+
+    fn wake_first_guests(&mut self, hosts: RangeInclusive<GroupId>) {
+        let first = self.guests.range((*hosts.start(), 0, GroupId(0))..).next();
+        let next = |(host, class, _): &&(GroupId, u64, GroupId)| {
+            self.guests.range((*host, *class, GroupId(u64::MAX))..).next()
+        };
+        let firsts = std::iter::successors(first, next).take_while(|(host, ..)| hosts.contains(host));
+        self.stale.extend(firsts.map(|(.., guest)| guest));
     }
 
     pub fn take_stale(&mut self) -> Option<GroupId> {
@@ -116,6 +158,7 @@ impl Jobs {
     }
 
     pub fn has_links_of(&self, other: &Self) -> bool {
-        (&self.followers, &self.guests, &self.arrays) == (&other.followers, &other.guests, &other.arrays)
+        (&self.followers, &self.guests, &self.arrays, self.counts)
+            == (&other.followers, &other.guests, &other.arrays, other.counts)
     }
 }

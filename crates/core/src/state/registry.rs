@@ -7,6 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
+    time::Duration,
 };
 
 use hashbrown::HashMap;
@@ -103,9 +104,20 @@ pub struct Registry {
     /// The latest group of each namespace and name.
     names: HashMap<(Name, Name), GroupId>,
     requests: HashMap<(Name, Name), GroupId>,
-    removed: VecDeque<(Time, GroupId)>,
-    removed_weight: usize,
+    /// Plain groups, and jobs. Neither kind crowds out the other.
+    ended: [Ended; 2],
     pub occupants: Occupants,
+}
+
+/// Groups that are over, oldest first.
+#[derive(Debug, Default)]
+struct Ended {
+    order: VecDeque<(Time, GroupId)>,
+    weight: usize,
+}
+
+fn periods(settings: &Settings) -> [Duration; 2] {
+    [settings.keep_removed_for, settings.keep_jobs_for]
 }
 
 /// Indexes over the groups that hold room.
@@ -144,8 +156,9 @@ impl Registry {
     /// Adds the group, or replaces its record. Returns the record before.
     pub fn put(&mut self, group: Arc<Group>, now: Time) -> Option<Arc<Group>> {
         if let (GroupState::Removed { at, .. }, true) = (group.state, group.is_over()) {
-            self.removed.push_back((at, group.id));
-            self.removed_weight += weight(&group);
+            let ended = &mut self.ended[usize::from(group.job.is_some())];
+            ended.order.push_back((at, group.id));
+            ended.weight += weight(&group);
         }
         if let Some(entry) = self.entries.get_mut(&group.id) {
             self.occupants.list(entry, false);
@@ -195,21 +208,24 @@ impl Registry {
 
     /// Drops the oldest removed group if it is past the limits.
     pub fn trim(&mut self, settings: &Settings, now: Time) -> Option<GroupId> {
-        let crowded = self.removed_weight > settings.keep_removed_count && self.removed.len() > 1;
-        let (_, id) = self.removed.pop_front_if(|(at, _)| crowded || *at + settings.keep_removed_for <= now)?;
+        let (_, id) = self.ended.iter_mut().zip(periods(settings)).find_map(|(ended, period)| {
+            let crowded = ended.weight > settings.keep_removed_count && ended.order.len() > 1;
+            ended.order.pop_front_if(|(at, _)| crowded || *at + period <= now)
+        })?;
         self.drop_entry(id);
         Some(id)
     }
 
-    /// Drops a group that has only just come to be over. False if it is gone already.
+    /// Drops a job that has only just come to be over. False if it is gone already.
     pub fn forget(&mut self, id: GroupId) -> bool {
-        let position = self.removed.iter().rposition(|(_, other)| *other == id);
-        position.and_then(|position| self.removed.remove(position)).map(|_| self.drop_entry(id)).is_some()
+        let [_, Ended { order, .. }] = &mut self.ended;
+        let position = order.iter().rposition(|(_, other)| *other == id);
+        position.and_then(|position| order.remove(position)).map(|_| self.drop_entry(id)).is_some()
     }
 
     fn drop_entry(&mut self, id: GroupId) {
         let group = self.entries.remove(&id).expect("listed by `put`").group;
-        self.removed_weight -= weight(&group);
+        self.ended[usize::from(group.job.is_some())].weight -= weight(&group);
         for (index, key) in [(&mut self.names, &group.spec.name), (&mut self.requests, &group.request_id)] {
             if !key.is_empty()
                 && let hashbrown::hash_map::Entry::Occupied(found) =
@@ -221,8 +237,10 @@ impl Registry {
         }
     }
 
-    pub fn oldest_removal(&self) -> Option<Time> {
-        self.removed.front().map(|(at, _)| *at)
+    /// When time alone next gives `trim` something to drop.
+    pub fn next_trim(&self, settings: &Settings) -> Option<Time> {
+        let due = |(ended, period): (&Ended, Duration)| ended.order.front().map(|(at, _)| *at + period);
+        self.ended.iter().zip(periods(settings)).filter_map(due).min()
     }
 
     pub fn get(&self, id: GroupId) -> Option<&Entry> {

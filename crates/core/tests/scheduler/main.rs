@@ -6,6 +6,7 @@ mod elastic;
 mod expectations;
 mod explanations;
 mod holds;
+mod jobs;
 mod large;
 mod leases;
 mod limits;

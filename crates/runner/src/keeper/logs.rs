@@ -163,7 +163,8 @@ impl Logs {
             let problem = if read.offset > 0 { "the rest of the log is no longer kept" } else { "" };
             return Batch { problem: problem.into(), ..batch };
         };
-        let holds_more = |segment: &&Segment| segment.start + segment.length > read.offset;
+        let skipped = if read.tail > 0 { log.end.saturating_sub(read.tail) } else { 0 };
+        let holds_more = |segment: &&Segment| segment.start + segment.length > read.offset.max(skipped);
         let Some(segment) = log.segments.iter().find(holds_more) else {
             return Batch { dropped: log.end - read.offset, ..batch };
         };
@@ -178,14 +179,16 @@ impl Logs {
         let (length, mut taken) = (bytes.len(), 0);
         while let Ok(Some(chunk)) = take::<Chunk>(&mut bytes) {
             taken = (length - bytes.len()) as u64;
-            let wanted = read.rank.is_none_or(|rank| rank == chunk.source.rank)
+            let wanted = from + taken > skipped
+                && read.rank.is_none_or(|rank| rank == chunk.source.rank)
                 && read.attempt.is_none_or(|attempt| attempt == chunk.source.attempt)
                 && read.array_index.is_none_or(|index| Some(index) == chunk.source.array_index);
             batch.chunks.extend(wanted.then_some(chunk));
         }
         // Where no chunk begins, the rest of the segment is torn.
         batch.next_offset = if taken == 0 { segment_end } else { from + taken };
-        Batch { dropped: batch.next_offset - taken - read.offset, at_end: batch.next_offset == log.end, ..batch }
+        let dropped = if read.tail > 0 { 0 } else { batch.next_offset - taken - read.offset };
+        Batch { dropped, at_end: batch.next_offset == log.end, ..batch }
     }
 
     fn log(&mut self, job: &str) -> &mut Log {

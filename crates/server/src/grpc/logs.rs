@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use stook_api::v1::{self, ReadLogsResponse};
 use stook_core::{Group, GroupRef, Key, Name};
 use stook_wire::show;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status};
 
 use super::{
@@ -30,6 +30,10 @@ use crate::{
 /// How often a node without a stream is tried, and for how long once there is no job left to follow.
 const RETRY: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How much of the end of a log a page asks for, and for how long.
+const TAIL_BYTES: u64 = 32 << 10;
+const TAIL_PATIENCE: Duration = Duration::from_secs(2);
+const NO_ANSWER: &str = "its agent does not answer";
 
 type Look = Result<(Arc<Group>, Wake), Failure>;
 
@@ -80,6 +84,41 @@ impl Api {
         });
         Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
     }
+
+    /// The end of a job's output on one node. The caller must have checked who asks.
+    pub async fn tail(&self, group: &Group, node: &Name) -> Result<Vec<v1::LogChunk>, &'static str> {
+        // A member's output may lie anywhere in its array's log.
+        let tail = if group.member().is_some() { 0 } else { TAIL_BYTES };
+        let read = async {
+            let (read, mut batch) = self.relay.read(node, v1::LogRead { tail, ..read_of(group, None) })?;
+            let mut chunks: Vec<v1::LogChunk> = Vec::new();
+            loop {
+                let answer = batch.await.ok()?;
+                chunks.extend(answer.chunks);
+                let mut bytes = 0;
+                let kept = chunks.iter().rev().take_while(|chunk| {
+                    let has_room = bytes < TAIL_BYTES;
+                    bytes += chunk.data.len() as u64;
+                    has_room
+                });
+                let surplus = chunks.len() - kept.count();
+                chunks.drain(..surplus);
+                if answer.last {
+                    return Some(chunks);
+                }
+                batch = read.more();
+            }
+        };
+        timeout(TAIL_PATIENCE, read).await.ok().flatten().ok_or(NO_ANSWER)
+    }
+}
+
+/// A member's output is kept under its array.
+fn read_of(group: &Group, filter: Option<v1::LogFilter>) -> v1::LogRead {
+    let (member, mut filter) = (group.member(), filter.unwrap_or_default());
+    filter.array_index = member.map(|member| member.index).or(filter.array_index);
+    let job_id = member.map_or(group.id, |member| member.array).to_string();
+    v1::LogRead { job_id, filter: Some(filter), ..Default::default() }
 }
 
 async fn look(term: Arc<Term>, caller: Caller, group: GroupRef, lane: Lane) -> Look {
@@ -140,16 +179,8 @@ impl Reader {
     }
 
     fn ask(&mut self, node: Name) {
-        let member = self.group.member();
-        let mut filter = self.request.filter.unwrap_or_default();
-        filter.array_index = member.map(|member| member.index).or(filter.array_index);
-        let read = v1::LogRead {
-            id: 0,
-            job_id: member.map_or(self.group.id, |member| member.array).to_string(),
-            filter: Some(filter),
-            follow: self.change.is_some(),
-            offset: self.request.offsets.get(node.as_str()).copied().unwrap_or_default(),
-        };
+        let offset = self.request.offsets.get(node.as_str()).copied().unwrap_or_default();
+        let read = v1::LogRead { follow: self.change.is_some(), offset, ..read_of(&self.group, self.request.filter) };
         match self.relay.read(&node, read) {
             Some((read, batch)) => self.wait_for(node, read, batch),
             None => self.batches.push(async move { (node, sleep(RETRY).map(|()| None).await) }.boxed()),
@@ -168,7 +199,7 @@ impl Reader {
                 self.ask(node);
                 return None;
             }
-            let problem = "its agent does not answer".into();
+            let problem = NO_ANSWER.into();
             return Some(ReadLogsResponse { node: name, problem, ..Default::default() });
         };
         let v1::LogBatch { id: _, chunks, last, problem, next_offset, dropped } = batch;

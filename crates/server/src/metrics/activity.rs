@@ -13,7 +13,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use stook_core::{Change, EventKind, GroupId, GroupState, LossCause, Record, RemovalCause};
+use stook_core::{Change, EventKind, GroupId, GroupState, LossCause, Outcome, Record, RemovalCause};
 use stook_store::{Batch, Error, Session};
 
 use super::{Calls, EngineTime};
@@ -30,6 +30,14 @@ const KINDS: [&str; 10] = [
     "expired",
     "node_joined",
     "node_lost",
+];
+const OUTCOMES: [(Outcome, &str); 6] = [
+    (Outcome::Succeeded, "succeeded"),
+    (Outcome::Failed, "failed"),
+    (Outcome::TimedOut, "timed_out"),
+    (Outcome::Cancelled, "cancelled"),
+    (Outcome::Evicted, "evicted"),
+    (Outcome::Lost, "lost"),
 ];
 const WAIT_BUCKETS: [f64; 10] = [0.001, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
 
@@ -50,6 +58,20 @@ fn kind(event: &EventKind) -> Option<usize> {
     })
 }
 
+type ByOutcome = Family<[(&'static str, &'static str); 1], Counter>;
+
+fn by_outcome(outcomes: &[(Outcome, &'static str)]) -> ByOutcome {
+    let family = ByOutcome::default();
+    outcomes.iter().for_each(|(_, word)| _ = family.get_or_create_owned(&[("outcome", *word)]));
+    family
+}
+
+fn count(family: &ByOutcome, outcome: Outcome) {
+    for (_, word) in OUTCOMES.into_iter().filter(|(other, _)| *other == outcome) {
+        family.get_or_create(&[("outcome", word)]).inc();
+    }
+}
+
 pub struct Activity {
     pub calls: Calls,
     pub engine: EngineTime,
@@ -59,6 +81,8 @@ pub struct Activity {
     failed_commits: Counter,
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     waits: Histogram,
+    jobs_ended: ByOutcome,
+    setbacks: ByOutcome,
     by_kind: [Counter; KINDS.len()],
 }
 
@@ -75,6 +99,8 @@ impl Activity {
             by_kind: KINDS.map(|kind| decisions.get_or_create_owned(&[("kind", kind)])),
             decisions,
             waits: Histogram::new(WAIT_BUCKETS),
+            jobs_ended: by_outcome(&OUTCOMES[..4]),
+            setbacks: by_outcome(&OUTCOMES[1..]),
         }
     }
 
@@ -93,6 +119,8 @@ impl Activity {
         registry.register("commit_failures", "Commits that failed or are in doubt", self.failed_commits.clone());
         registry.register("decisions", "Stored decisions", self.decisions.clone());
         registry.register("placement_wait_seconds", "Time from creation to first placement", self.waits.clone());
+        registry.register("jobs_ended", "Jobs that have ended, each of an array too", self.jobs_ended.clone());
+        registry.register("job_setbacks", "Attempts that ended without success", self.setbacks.clone());
         self.calls.register(registry);
     }
 }
@@ -114,11 +142,21 @@ impl Session for Counting<'_> {
             if let Some(kind) = kind(&event.kind) {
                 activity.by_kind[kind].inc();
             }
+            if let EventKind::Setback(setback) = &event.kind {
+                count(&activity.setbacks, setback.outcome);
+            }
             if let (EventKind::Placed { repair: false, .. }, Some(group)) = (&event.kind, &event.group) {
                 self.placed.insert(group.id);
             }
         }
         for change in &batch.changes {
+            // A job is stored only once with its outcome.
+            if let Change::Put(Record::Group(group)) = change
+                && let Some(outcome) =
+                    group.outcome().filter(|_| group.job.as_ref().is_some_and(|job| job.array.is_none()))
+            {
+                count(&activity.jobs_ended, outcome);
+            }
             if let Change::Put(Record::Group(group)) = change
                 && let (GroupState::Created, Some(at)) = (group.state, group.placed_at)
                 && self.placed.remove(&group.id)

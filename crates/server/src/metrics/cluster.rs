@@ -41,6 +41,19 @@ impl Cluster {
         let rows = omitted.map(|(kind, count)| (kind, count as f64));
         gauges(registry, "omitted", "Names left out to bound the number of series", ["kind"], rows);
         self.register_groups(registry);
+        self.register_jobs(registry);
+    }
+
+    fn register_jobs(&self, registry: &mut Registry) {
+        let jobs = self.figures.jobs;
+        let rows = [(["waiting"], jobs.waiting.into()), (["running"], jobs.running.into())];
+        gauges(registry, "jobs", "Jobs that have not ended, those that arrays have issued too", ["state"], rows);
+        registry.register("job_arrays", "Arrays that have not ended", ConstGauge::new(jobs.arrays));
+        let live = self.nodes.iter().filter(|view| view.node.loss.is_none());
+        let troubled = live.filter_map(|view| view.node.runner.as_ref()).counts_by(|runner| runner.trouble().is_some());
+        let rows = [("ready", false), ("troubled", true)]
+            .map(|(state, key)| ([state], troubled.get(&key).copied().unwrap_or_default() as f64));
+        gauges(registry, "job_nodes", "Nodes whose agents run jobs, by whether they take new ones", ["state"], rows);
     }
 
     /// Like the next three, returns how many names it left out.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use stook_core::{Amount, Gpu, GpuHealth, Labels, NodeReport, Resource, Resources};
+use stook_core::{Amount, Gpu, GpuHealth, Labels, Name, NodeReport, Resource, Resources};
 use tokio::sync::mpsc;
 
 use super::{
@@ -57,6 +57,14 @@ impl Agent {
         }
     }
 
+    pub fn incarnation_if_alive(&self) -> Option<Name> {
+        self.alive.then(|| self.incarnation())
+    }
+
+    fn incarnation(&self) -> Name {
+        format!("{}.{}", self.whole.name, self.incarnation).into()
+    }
+
     pub fn disconnect(&mut self, listened: Duration) {
         (self.session, self.heard) = (None, listened);
     }
@@ -72,8 +80,8 @@ impl World {
             }
             (agent.next_beat, agent.sequence) = (self.listened + TIMING.interval, agent.sequence + 1);
             let Some(session) = agent.session else {
-                let (engine, incarnation) = (&mut self.server.engine, format!("{number}.{}", agent.incarnation));
-                let session = engine.open_stream(incarnation.into(), agent.sequence, mpsc::channel(1).0);
+                let engine = &mut self.server.engine;
+                let session = engine.open_stream(agent.incarnation(), agent.sequence, mpsc::channel(1).0);
                 engine.report(&Caller::default(), session, vec![agent.report.clone()], &[]);
                 (agent.session, agent.delivered) = (Some(session), agent.sequence);
                 // Until it reports again, the agent's old stream may still speak for the node.
@@ -147,6 +155,12 @@ impl World {
         Ok(())
     }
 
+    pub fn restart_agent(&mut self, number: usize) {
+        let agent = &mut self.agents[number];
+        self.network.extend(agent.session.take().map(Message::Close));
+        (agent.incarnation, agent.sequence, agent.alive) = (agent.incarnation + 1, 0, true);
+    }
+
     pub fn trouble_a_node(&mut self) {
         let number = self.rng.usize(..self.agents.len());
         let (agent, rng) = (&mut self.agents[number], &mut self.rng);
@@ -155,12 +169,8 @@ impl World {
         agent.repeats = 3;
         match rng.u32(0..11) {
             0..3 => agent.alive = !agent.alive,
-            choice @ 3..5 => {
-                self.network.extend(agent.session.take().map(Message::Close));
-                if choice == 3 {
-                    (agent.incarnation, agent.sequence, agent.alive) = (agent.incarnation + 1, 0, true);
-                }
-            }
+            3 => self.restart_agent(number),
+            4 => self.network.extend(agent.session.take().map(Message::Close)),
             5 => agent.report.resources.set(&Resource::Cpu, Amount::whole(rng.i64(1..13))),
             6 => agent.report.used = Resources::from_iter([(Resource::Cpu, Amount::whole(rng.i64(0..6)))]),
             7 if has_gpu => agent.report.gpus[device].health = GpuHealth::Unhealthy,

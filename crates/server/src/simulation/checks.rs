@@ -97,7 +97,7 @@ impl World {
         }
         for record in self.disk.records.values() {
             let Record::Group(group) = record else { continue };
-            let twin = requests.insert(&group.request_id, group.id);
+            let twin = requests.insert(&group.request_id, group.id).filter(|_| group.member().is_none());
             require!(twin.is_none(), "the store has {twin:?} and {} for one request", group.id);
             let placed = group.seats.iter().filter(|seat| seat.host.is_some()).count();
             let needed = group.extending_from.or(group.spec.min_bundles).unwrap_or(group.spec.bundles.len());
@@ -158,7 +158,7 @@ impl World {
                         group.id
                     );
                 }
-                Record::Lease(lease) if lease.revocation.is_none() => {
+                Record::Lease(lease) if lease.revocation.is_none() && lease.job.is_none() => {
                     _ = self.ledger.renewed.insert(lease.id, self.listened)
                 }
                 _ => {}
@@ -192,8 +192,11 @@ impl World {
             });
             require!(back, "{} did not come back", agent.whole.name);
         }
-        let waiting: Vec<_> =
-            scheduler.groups(None).filter(|group| group.state.is_waiting()).map(|group| group.id).collect();
+        let waiting: Vec<_> = scheduler
+            .groups(None)
+            .filter(|group| group.state.is_waiting() && group.job.is_none())
+            .map(|group| group.id)
+            .collect();
         for id in waiting {
             let verdict = scheduler.explain(id, Duration::ZERO).map(|explanation| explanation.verdict);
             require!(

@@ -39,7 +39,7 @@ fn resources(rng: &mut Rng) -> Resources {
     Resources::parse([("CPU", pick(rng, &["0.5", "1", "2", "3", "5"])), ("GPU", gpu)]).unwrap()
 }
 
-fn any_spec(rng: &mut Rng) -> GroupSpec {
+pub fn any_spec(rng: &mut Rng) -> GroupSpec {
     let mut bundles = Bundles::default();
     for _ in 0..rng.u32(1..3) {
         let selector = (rng.u32(0..8) == 0).then(|| ("rack", pick(rng, &["a", "!a"])));
@@ -139,7 +139,7 @@ impl World {
         let Some(answer) = answer else { return Ok(()) };
         if let Record::Lease(lease) = &answer {
             clients.last_lease = clients.last_lease.max(lease.id.0);
-            self.ledger.renewed.insert(lease.id, self.listened);
+            self.ledger.renewed.extend(lease.job.is_none().then_some((lease.id, self.listened)));
         }
         let sender = clients.sender.clone();
         engine.reply(move || _ = sender.send(answer));

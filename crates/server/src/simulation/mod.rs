@@ -7,6 +7,7 @@ mod agents;
 mod checks;
 mod clients;
 mod disk;
+mod jobs;
 mod world;
 
 use std::ops::Range;
@@ -23,6 +24,8 @@ enum Bug {
     ForgetsToStoreDeletes,
     TakesLateHeartbeats,
     CountsPausesAgainstNodes,
+    /// An agent that has lost its records does not say so.
+    KeepsItsEpoch,
 }
 
 type Checked = Result<(), String>;
@@ -64,6 +67,31 @@ fn each_planted_bug_is_caught() {
         (Bug::CountsPausesAgainstNodes, "was lost after only"),
     ] {
         let caught = (0..3000).any(|seed| run(seed, Some(bug)).is_err_and(|fault| fault.contains(sign)));
+        assert!(caught, "{bug:?} went unnoticed");
+    }
+}
+
+#[test]
+fn no_rank_starts_twice_shares_a_gpu_or_loses_its_status_under_faults() {
+    let play = |seed: u64| {
+        let outcome = std::panic::catch_unwind(|| jobs::run(seed, seed.is_multiple_of(3), None));
+        outcome.unwrap_or_else(|_| Err(format!("seed {seed} panicked")))
+    };
+    let faults: Vec<_> = seeds().filter_map(|seed| play(seed).err()).take(20).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn each_planted_bug_is_caught_by_a_job() {
+    for (bug, calm, sign) in [
+        (Bug::RepliesBeforeCommit, true, "is ordered, and is not stored"),
+        (Bug::RepliesBeforeCommit, true, "is to be forgotten, and is not stored"),
+        (Bug::AcknowledgesBeforeSync, true, "starts twice"),
+        (Bug::KeepsItsEpoch, false, "starts twice"),
+    ] {
+        let is_caught = |seed| std::panic::catch_unwind(|| jobs::run(seed, calm, Some(bug)));
+        let caught =
+            (0..3000).any(|seed| is_caught(seed).is_ok_and(|run| run.is_err_and(|fault| fault.contains(sign))));
         assert!(caught, "{bug:?} went unnoticed");
     }
 }

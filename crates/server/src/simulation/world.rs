@@ -70,6 +70,7 @@ impl World {
             repair_patience: span(1500),
             never_patience: span(3000),
             keep_removed_for: span(8000),
+            keep_jobs_for: span(8000),
             keep_lost_nodes_for: span(8000),
             keep_removed_count: rng.usize(2..12),
             ..Settings::default()
@@ -138,7 +139,7 @@ impl World {
     }
 
     /// The engine passes on its work, and an idle commit thread takes it, at once or a little later.
-    fn hand_over(&mut self) {
+    pub fn hand_over(&mut self) {
         let Server { engine, pipeline, writing, searches, .. } = &mut self.server;
         searches.extend(engine.take_searches());
         if self.bug == Some(Bug::RepliesBeforeCommit) {
@@ -152,7 +153,7 @@ impl World {
         }
     }
 
-    fn finish_commit(&mut self) -> Checked {
+    pub fn finish_commit(&mut self) -> Checked {
         let Some(mut work) = self.server.writing.take() else {
             self.hand_over();
             return Ok(());
@@ -195,7 +196,7 @@ impl World {
     }
 
     /// A crash: the batch being written may or may not be stored, and all else is gone.
-    fn restart(&mut self) -> Checked {
+    pub fn restart(&mut self) -> Checked {
         self.check_answers()?;
         if self.bug == Some(Bug::AcknowledgesBeforeSync) {
             self.disk = self.synced.clone();

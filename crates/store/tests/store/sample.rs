@@ -118,7 +118,93 @@ pub fn format_2() -> Batch {
         (entry.sequence, entry.event.kind) = (entry.sequence + 1, EventKind::Lease(change, lease.clone()));
         batch.history.push(entry);
     }
+    add_jobs(&mut batch);
     batch
+}
+
+fn add_jobs(batch: &mut Batch) {
+    use {EndKind::*, Outcome as Ended, RemovalCause as Cause};
+    let rank = |(kind, rank): (EndKind, u32)| JobRank {
+        rank,
+        host: host("a"),
+        lease: LeaseId(30 + u64::from(rank)),
+        end: Some(Arc::new(RankEnd {
+            kind,
+            status: 255,
+            stopped: true,
+            problem: "why".into(),
+            last_lines: "a\nb".into(),
+        })),
+        usage: Some(RankUse { cpu_time: Duration::from_micros(7), millicpus: 1500, memory_bytes: 1 << 40 }),
+    };
+    let ranks: Arc<[_]> =
+        [Exited, Signaled, OutOfMemory, NotStarted, NodeFault, Lost].into_iter().zip(0..).map(rank).collect();
+    let outcomes = [Ended::Succeeded, Ended::Failed, Ended::Evicted, Ended::Lost, Ended::TimedOut, Ended::Cancelled];
+    let attempt = |(outcome, number): (Ended, u32)| Attempt {
+        number,
+        started_at: Time(3),
+        ended_at: Some(Time(4)),
+        outcome: Some(outcome),
+        culprit: Some(1),
+        ranks: ranks.clone(),
+        master_port: 29_500,
+        warned: true,
+        placement: 6,
+    };
+    let (failed, cancelled) = (Marks(vec![0, 5].into()), Marks(vec![2].into()));
+    let job = Arc::new(Job {
+        run_as: "ann".into(),
+        awaits: vec![GroupId(3)],
+        host: Some(GroupId(11)),
+        attempts: outcomes.into_iter().zip(1..).map(attempt).collect(),
+        retries_used: 1,
+        retry_at: Some(Time(9)),
+        nodes: ["b".into(), "a".into()].into(),
+        array: Some(Progress { issued: 80, running: 2, succeeded: 75, failed, cancelled, status: 7 }),
+        member: Some(Member { array: GroupId(13), position: 4, index: 9 }),
+        exit_status: Some(0),
+    });
+    let rules = JobSpec {
+        command: ["sh".into(), String::new(), "é $x".into()].into(),
+        workdir: "/data".into(),
+        env: Arc::new([("A".into(), " b\n".into())].into()),
+        retries: 3,
+        array: Array::parse("1-199:2,500%8").ok(),
+        after: ["pg-3", "first", "ml/second"].map(|job| GroupRef::parse(job, None).unwrap()).into(),
+        warning: Some(WarnSignal { signal: "USR1".into(), before: Duration::from_secs(90) }),
+        in_group: Some(GroupRef::Id(GroupId(11))),
+        in_bundles: Indexes::parse("0,2-3").ok(),
+    };
+    let spec = Arc::new(
+        GroupSpec { job: Some(rules.into()), ..GroupSpec::new(bundles(1)) }.on_runners(&"ci".into(), &job.run_as),
+    );
+    for (cause, id) in [Cause::Succeeded, Cause::Failed, Cause::AfterFailed, Cause::HostRemoved].into_iter().zip(30..) {
+        let state = GroupState::Removed { at: Time(11), cause };
+        batch.changes.push(put(Group {
+            spec: spec.clone(),
+            state,
+            job: Some(job.clone()),
+            seats: [].into(),
+            ..group(id, 1)
+        }));
+    }
+    let [user, isolation, problem, barred_for, epoch] = ["root", "cgroup v2", "", "", "7"].map(Name::from);
+    let ready = Runner { user, isolation, problem, barred_for, epoch };
+    let troubled = Runner { problem: "one".into(), barred_for: "another".into(), ..ready.clone() };
+    for (runner, id) in [(ready, 30), (troubled, 31)] {
+        let node = nodes().next().unwrap();
+        let labels = node.labels.clone().with_runner(Some(&runner));
+        batch.changes.push(Change::Put(Record::Node(
+            Node { id: NodeId(id), labels, runner: Some(runner.into()), ..node }.into(),
+        )));
+    }
+    let revocation = Some(Revocation { cause: RevocationCause::AttemptOver, deadline: Time(8) });
+    let lease = Lease { id: LeaseId(30), job: Some(GroupId(30)), revocation, ..leases().next().unwrap() };
+    batch.changes.push(Change::Put(Record::Lease(lease.into())));
+    let mut entry = batch.history.last().unwrap().clone();
+    let setback = Setback { attempt: 2, outcome: Ended::Failed, culprit: Some(ranks[1].clone()) };
+    (entry.sequence, entry.event.kind) = (entry.sequence + 1, EventKind::Setback(setback.into()));
+    batch.history.push(entry);
 }
 
 fn decision(method: Method) -> Arc<Decision> {

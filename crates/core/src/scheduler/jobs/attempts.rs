@@ -138,6 +138,12 @@ impl Scheduler {
     /// Takes reports on the leases of one job. Those of an attempt that has ended change nothing.
     pub(super) fn note_reports<'a>(&mut self, id: GroupId, reports: impl Iterator<Item = &'a RankReport>) {
         let Some(before) = self.group(id).and_then(|group| group.job.as_ref()?.running()) else { return };
+        // Most reports say only what a rank uses.
+        let may_bring_port = |report: &RankReport| before.master_port == 0 && report.lease == before.ranks[0].lease;
+        let mut reports = reports.filter(|report| report.end.is_some() || may_bring_port(report)).peekable();
+        if reports.peek().is_none() {
+            return;
+        }
         let mut attempt = before.clone();
         let has_lines = |rank: &&JobRank| rank.end.as_ref().is_some_and(|end| !end.last_lines.is_empty());
         let mut quoted = attempt.ranks.iter().filter(has_lines).count();

@@ -45,6 +45,10 @@ impl Scheduler {
         self.add_group(spec, origin, Some(job.into()))
     }
 
+    pub fn job_counts(&self) -> crate::JobCounts {
+        self.jobs.counts
+    }
+
     fn yet_to_succeed(&self, jobs: Vec<GroupId>) -> Result<Vec<GroupId>, Refusal> {
         let mut awaits = Vec::new();
         for id in jobs.into_iter().sorted_unstable().dedup() {
@@ -174,6 +178,14 @@ impl Scheduler {
             }
             if group.state == GroupState::Created && group.notice.is_none() && job.running().is_none() {
                 return Err(format!("{} is placed, and runs nothing", group.id));
+            }
+            if group.job_waits()
+                && job.running().is_none()
+                && !job.is_held()
+                && job.array.is_none()
+                && self.berths(group).is_ok()
+            {
+                return Err(format!("{} sleeps, and its host has room", group.id));
             }
         }
         Ok(())

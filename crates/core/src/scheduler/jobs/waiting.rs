@@ -41,6 +41,13 @@ impl Scheduler {
                 !matches!(reason, Reason::UnknownLabel { label, .. } | Reason::NoMatch { label, .. } if is_jobs_label(label))
             });
             reasons.push(Reason::Job(reason));
+            return;
+        }
+        // Every node that it could use takes it, so that is not worth a word.
+        for reason in reasons {
+            if let Reason::Short { selector, .. } = reason {
+                *selector = selector.split_off_jobs().1;
+            }
         }
     }
 

@@ -34,6 +34,7 @@ pub struct Figures {
     pub backlog: Vec<Backlog>,
     pub shares: SharesView,
     pub losses_suspended: bool,
+    pub jobs: stook_core::JobCounts,
 }
 
 impl Engine {
@@ -177,7 +178,13 @@ impl Engine {
     pub fn figures(&mut self, caller: &Caller) -> Result<Figures, Failure> {
         caller.meets(Need::ReadAll)?;
         let (status, backlog) = (self.bare_status(caller), self.scheduler.backlog());
-        Ok(Figures { status, backlog, shares: self.shares(caller), losses_suspended: self.losses_suspended() })
+        Ok(Figures {
+            status,
+            backlog,
+            shares: self.shares(caller),
+            jobs: self.scheduler.job_counts(),
+            losses_suspended: self.losses_suspended(),
+        })
     }
 
     /// For answers that span namespaces, and cannot be cut down to some.

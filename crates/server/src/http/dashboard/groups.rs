@@ -11,6 +11,7 @@ use stook_wire::{parse::Field, show, words::group_facts};
 use super::{
     Frame, Page, REUSE, Visit,
     history::{self, Subject},
+    job::{self, JobCard},
     search::{Pager, Search},
     words,
 };
@@ -115,6 +116,7 @@ pub(super) async fn list(visit: Visit) -> Page {
     visit
         .write(move |frame, visit| {
             let in_state = |group: &Group| match visit.search.state.as_str() {
+                _ if group.member().is_some() && !visit.names(group) => false,
                 "" => !group.state.is_removed() || visit.names(group),
                 state => words::group_state(group).0.eq_ignore_ascii_case(state),
             };
@@ -138,6 +140,7 @@ struct GroupPage<'a> {
     bundles: Vec<(usize, &'a Shape, Seat)>,
     pager: Pager,
     events: Vec<Entry>,
+    job: Option<JobCard>,
 }
 
 pub(super) async fn one(visit: Visit) -> Page {
@@ -152,13 +155,14 @@ pub(super) async fn one(visit: Visit) -> Page {
         Ok(seen) => seen,
     };
     let events = history::recent(&visit, seen.group.id.to_string(), String::new()).await?;
+    let job = job::card(&visit, &seen.group).await;
     visit
         .write(move |frame, visit| {
             let (group, all) = (&seen.group, &seen.group.spec.bundles);
             let pager = visit.search.pager(all.len() as usize, ROWS_PER_PAGE);
             let seat = |index: usize| group.seats.get(index).cloned().unwrap_or_default();
             let bundles = pager.range.clone().map(|index| (index, &**all.shape(index as u32), seat(index))).collect();
-            GroupPage { frame, seen: &seen, rules: rules(group), bundles, pager, events }.render()
+            GroupPage { frame, seen: &seen, rules: rules(group), bundles, pager, events, job }.render()
         })
         .await
 }

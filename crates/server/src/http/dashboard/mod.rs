@@ -6,6 +6,7 @@
 mod chart;
 mod groups;
 mod history;
+mod job;
 mod map;
 mod namespaces;
 mod nodes;

@@ -43,6 +43,21 @@ pub fn group_state(group: &Group) -> Badge {
     }
 }
 
+/// A job's state says more than its group's.
+pub fn standing(group: &Group) -> Badge {
+    use stook_api::v1::JobState;
+    match group.job.as_ref().map(|job| stook_wire::show::job_state(group, job)) {
+        None | Some(JobState::Unspecified) => group_state(group),
+        Some(JobState::Waiting) => Badge("Waiting", "warn"),
+        Some(JobState::Running) => Badge("Running", "busy"),
+        Some(JobState::Stopping) => Badge("Stopping", "warn"),
+        Some(JobState::Succeeded) => Badge("Succeeded", "good"),
+        Some(JobState::Failed) => Badge("Failed", "bad"),
+        Some(JobState::TimedOut) => Badge("Timed out", "bad"),
+        Some(JobState::Cancelled) => Badge("Cancelled", "plain"),
+    }
+}
+
 pub fn verdict(explanation: &Explanation) -> Badge {
     match explanation.verdict {
         Verdict::Fits => Badge("Fits", "good"),
@@ -63,6 +78,7 @@ pub fn event_kind(kind: &EventKind) -> Badge {
         EventKind::BundlesLost { .. } | EventKind::NodeLost(_) => Badge("Lost", "bad"),
         EventKind::EvictionNotice { .. } | EventKind::GivingBack { .. } => Badge("Notice", "warn"),
         EventKind::Evicted { .. } => Badge("Evicted", "bad"),
+        EventKind::Setback(_) => Badge("Attempt", "bad"),
         EventKind::NodeJoined => Badge("Joined", "busy"),
         EventKind::NodeDrained(_) => Badge("Drained", "plain"),
         EventKind::NodeForgotten => Badge("Forgotten", "plain"),

@@ -1,0 +1,178 @@
+//! `run`, `logs` and `group wait --ended`, with real agents and processes.
+
+use std::fs;
+
+use itertools::Itertools;
+
+use crate::support::{Done, Process, Site, eventually};
+
+/// The server, and nodes named `n0`, `n1` and so on.
+fn cluster(site: &Site, nodes: usize) -> Vec<Process> {
+    let mut processes = vec![site.serve("--grace 2s")];
+    for name in (0..nodes).map(|number| format!("n{number}")) {
+        let place = format!("--name {name} --work-dir {name} --address 127.0.0.1");
+        processes.push(site.start(&format!("agent --run-jobs {place} --resources CPU=4,GPU=2")));
+        site.await_output(&format!("node get {name}"), "Runs jobs:");
+    }
+    processes
+}
+
+fn sh(site: &Site, flags: &str, script: &str) -> Done {
+    Done::of(site.command(&format!("run {flags} -- sh -c")).arg(script), "")
+}
+
+fn sorted(text: &str) -> String {
+    text.lines().sorted().join(" | ")
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
+}
+
+#[test]
+fn a_job_passes_on_its_bytes_and_its_status() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 1);
+    let done =
+        sh(&site, "--name g --env A=$(x);y", r#"printf '%s\033[1m\r' "$A"; echo "in $PWD" >&2; exit 7"#).expect(7);
+    assert_eq!(done.stdout, "$(x);y\x1b[1m\r");
+    assert_has(&done.stderr, &[&format!("in {}\n", site.folder.path().display()), "rank 0 on `n0` exited with 7"]);
+    assert_eq!(site.run("logs g").expect(0).stdout, done.stdout);
+    let shown = site.run("group wait g --ended").expect(7).stdout;
+    assert_has(&shown, &["FAILED, with exit status 7", "Last lines of rank 0", "\\u{1b}[1m", "Variables:  A, PATH"]);
+    assert_has(&site.ok("events --group g"), &["Attempt 1 failed, as rank 0 on `n0` exited with 7"]);
+    assert_has(&site.run("logs g --rank 1").expect(2).stderr, &["has 1 rank"]);
+
+    assert_has(&site.run("run -- no-such-program").expect(127).stderr, &["`n0`", "no-such-program"]);
+    assert_has(&site.run("run --workdir /no/such -- true").expect(126).stderr, &["`n0`", "/no/such"]);
+    assert_has(&site.run("run --bundle GPU=3 --timeout 0 -- true").expect(3).stderr, &["3 GPU"]);
+    sh(&site, "--max-runtime 1s", "trap 'exit 0' TERM; sleep 60 & wait").expect(124);
+    let warned = sh(&site, "--max-runtime 1m --warn-signal usr1@58s", "trap 'exit 42' USR1; sleep 60 & wait");
+    warned.expect(42);
+    assert_eq!(site.ok("group list"), "No groups.\n");
+}
+
+#[test]
+fn ranks_keep_their_lines_whole_and_are_retried_together() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 2);
+    let script = "printf 'try '; sleep 0.2; echo $STOOK_ATTEMPT; [ $STOOK_ATTEMPT = 2 ] && exit; sleep $((1 + 60 * RANK)); exit 5";
+    let done = sh(&site, "--name g --bundle GPU=2 --count 2 --retries 1", script).expect(0);
+    assert_eq!(sorted(&done.stdout), "0: try 1 | 0: try 2 | 1: try 1 | 1: try 2");
+    assert_eq!(site.ok("logs g --rank 1 --attempt 2"), "try 2\n");
+    assert_has(&site.ok("group explain g"), &["1 of 1 used", "rank 0 on n0: exit 5", "SUCCEEDED"]);
+}
+
+#[test]
+fn an_array_names_what_failed_and_runs_only_that_again() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 2);
+    let script = "echo $STOOK_ARRAY_INDEX; [ -e mended ] || [ $((STOOK_ARRAY_INDEX % 20)) -gt 1 ]";
+    let done = sh(&site, "--name sweep --array 1-50", script).expect(1);
+    assert_eq!(
+        done.stdout.lines().map(|line| line.parse::<u32>().unwrap()).sorted().collect_vec(),
+        (1..=50).collect_vec()
+    );
+    assert_has(&done.stderr, &["45 of 50 succeeded, 5 failed", "Failed: 1,20-21,40-41", "--rerun"]);
+    assert_eq!(site.ok("logs sweep --index 21"), "21\n");
+    assert_eq!(site.ok("group list --all").lines().count(), 2, "members are not listed");
+    assert_has(&site.ok("group list --all --array sweep"), &["FAILED [40]"]);
+
+    site.write("mended", "");
+    let again = site.run("run --rerun sweep --tag").expect(0);
+    assert_eq!(sorted(&again.stdout), "[1] 1 | [20] 20 | [21] 21 | [40] 40 | [41] 41");
+    assert_has(&site.run("run --rerun sweep").expect(1).stderr, &["has succeeded"]);
+}
+
+#[test]
+fn a_job_follows_another_and_runs_in_a_group() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 2);
+    site.write("first.yaml", "name: first\ncommand: [sh, -c, 'until [ -e go ]; do sleep 0.05; done; echo $WORD > made']\nenv: {WORD: ready}\n");
+    site.ok("group create -f first.yaml");
+    assert_has(
+        &site.run("run --detach --name second --after first -- cat made").expect(0).stderr,
+        &["waits for `first`"],
+    );
+    site.write("go", "");
+    assert_eq!(site.ok("logs second --follow"), "ready\n");
+
+    site.ok("group create --name pair --bundle GPU=2 --count 2 --wait 30s");
+    let script = "echo $CUDA_VISIBLE_DEVICES";
+    assert_eq!(sorted(&sh(&site, "--group pair", script).expect(0).stdout), "0: 0,1 | 1: 0,1");
+    assert_eq!(sh(&site, "--group pair --in-bundles 1 --bundle GPU=1", script).expect(0).stdout, "0\n");
+    sh(&site, "--group pair --bundle GPU=0.5 --array 1-20", "true").expect(0);
+    assert_has(&sh(&site, "--group pair --in-bundles 2", "true").expect(1).stderr, &["no bundle 2"]);
+    assert_has(&site.ok("group get pair"), &["CREATED"]);
+}
+
+#[test]
+fn ctrl_c_ends_a_job_and_a_hang_up_does_not() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 1);
+    for (signal, state) in [("INT", "CANCELLED"), ("HUP", "RUNNING")] {
+        let script = format!("trap 'sleep 0.3; touch saved; exit 0' TERM; touch {signal}; sleep 60 & wait");
+        let mut run = site.spawn(site.command(&format!("run --name {signal} -- sh -c")).arg(script));
+        eventually("the job runs", || site.path(signal).exists());
+        run.signal(signal);
+        assert_eq!(run.wait().code(), (signal == "INT").then_some(143));
+        assert_has(&site.ok(&format!("group get {signal}")), &[state]);
+        assert_eq!(fs::remove_file(site.path("saved")).is_ok(), signal == "INT");
+    }
+    site.ok("group remove HUP");
+    site.run("group wait HUP --ended").expect(143);
+}
+
+#[test]
+fn bad_input_names_its_cause_and_submits_nothing() {
+    let site = Site::new();
+    let _server = site.serve("");
+    site.write("split.yaml", "command: python train.py\n");
+    site.write("long.yaml", format!("command: [echo, {}]\n", "x".repeat(140_000)));
+    site.ok("group create --name plain --bundle CPU=1");
+    for (line, status, cause) in [
+        ("run", 2, "give a command after --"),
+        ("run --array 0-1000000 -- true", 2, "array: 1000001 indexes pass the limit of 1000000"),
+        ("run --array 9-1 -- true", 2, "ends before it begins"),
+        ("run --env NO_SUCH_VARIABLE -- true", 2, "`NO_SUCH_VARIABLE` is not set"),
+        ("run --warn-signal USR1@1m -- true", 2, "needs a `max_runtime`"),
+        ("run --max-runtime 1h --warn-signal KILL@1m -- true", 2, "`KILL` is not one of HUP"),
+        ("run -f split.yaml", 2, "write a list of words"),
+        ("run -f long.yaml", 2, "command[1]: 140000 bytes pass the limit"),
+        ("group create --bundle CPU=1 --retries 1", 2, "retries: is for a job"),
+        ("run --after nobody -- true", 1, "no group `nobody`"),
+        ("run --after plain -- true", 1, "`plain` has no command"),
+        ("logs plain", 1, "has no command"),
+    ] {
+        assert_has(&site.run(line).expect(status).stderr, &[cause]);
+    }
+    assert_eq!(site.ok("group list --all").lines().count(), 2);
+
+    let open = Site::new();
+    let _server = open.serve("--insecure");
+    assert_has(&open.run("run -- true").expect(1).stderr, &["--insecure"]);
+}
+
+#[test]
+fn only_its_owner_and_admins_see_a_jobs_variables_and_output() {
+    let site = Site::new();
+    let user = Done::of(site.program("id").arg("-un"), "").stdout;
+    site.ok("access init --access-dir access --host localhost");
+    for (name, rights) in [("ann", "user --namespace lab"), ("bob", "user --namespace lab"), ("eye", "viewer")] {
+        site.ok(&format!("access add {name} --access-dir access --role {rights} --token-to access/{name}.token"));
+    }
+    site.ok(&format!("access set ann --access-dir access --run-as {user}"));
+    let _server = site.serve("--access-dir access --agent --work-dir work");
+    let be = |name: &str| format!("--ca-file access/ca.pem --token-file access/{name}.token");
+
+    assert_has(&sh(&site, &be("bob"), "true").expect(1).stderr, &["stook access set bob --run-as"]);
+    sh(&site, &format!("{} --name g --env KEY=sesame", be("ann")), "echo $KEY-out; false").expect(1);
+    for (name, may) in [("ann", true), ("admin", true), ("bob", false), ("eye", false)] {
+        let ask = |line: &str| site.run(&format!("{} --output json {line}", be(name)));
+        let shown =
+            ["group explain lab/g", "group list --all", "events"].map(|line| ask(line).expect(0).stdout).concat();
+        assert_eq!([shown.contains("\"sesame\""), shown.contains("sesame-out")], [may; 2], "{name}: {shown}");
+        ask("logs lab/g").expect((!may).into());
+    }
+}
