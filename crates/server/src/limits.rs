@@ -21,6 +21,8 @@ pub const DEMAND_BYTES: usize = 24 << 20;
 pub const REQUEST_BYTES: usize = 16 << 20;
 /// One caller's unread answers, and as much again for its watches.
 pub const ANSWER_BYTES: usize = 128 << 20;
+/// The nodes whose output one caller reads at once. Each may have a batch of 256 KiB waiting. More take their turn.
+pub const LOG_READS: usize = 2048;
 /// One caller's reads that wait for room among those.
 pub const WAITING_WEIGHT: usize = 1_000_000;
 

@@ -57,6 +57,7 @@ pub struct Account {
     connections: Gauge,
     calls: Gauge,
     watchers: Gauge,
+    log_reads: Gauge,
     request_bytes: Gauge,
     /// The weight of the copies that wait for room among the answers.
     copies: Gauge,
@@ -150,6 +151,11 @@ impl Call {
 
     pub fn expected() -> Arc<Self> {
         Self::current().expect("the gate opens a call for each handler")
+    }
+
+    /// Counts one more node whose output its caller reads, if it may.
+    pub fn read_log(&self) -> Option<Taken> {
+        self.account.log_reads.take(1, limits::LOG_READS)
     }
 
     /// How many calls its caller has open, watches and waits aside.

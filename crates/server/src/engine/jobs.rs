@@ -50,7 +50,7 @@ pub(super) struct Runners {
     links: HashMap<Name, Link>,
     last_serial: u64,
     due: BTreeMap<Name, Due>,
-    /// Nodes that may have ranks and have no stream, with how long they have been heard like that.
+    /// Nodes that may have ranks and lately had no stream, with how long they have been heard like that.
     unlinked: BTreeMap<Name, Duration>,
     /// What running ranks use is not stored.
     usage: HashMap<LeaseId, RankUse>,
@@ -110,7 +110,6 @@ impl Engine {
         self.collect();
         self.note_usage(&node, &reports);
         self.runners.due.remove(&node);
-        self.runners.unlinked.remove(&node);
         self.runners.last_serial += 1;
         let (serial, first) = (self.runners.last_serial, dispatches.clone());
         self.runners.links.insert(node.clone(), Link { serial, incarnation, dispatches });
@@ -171,10 +170,16 @@ impl Engine {
     pub(super) fn sweep_runners(&mut self, listened: Duration) {
         let limit = self.liveness.timing().timeout + PATIENCE;
         let overdue = self.runners.unlinked.extract_if(.., |node, waited| {
-            *waited = if self.liveness.is_heard(node) { *waited + listened } else { Duration::ZERO };
-            *waited > limit || self.scheduler.leases_on(node).next().is_none()
+            // An agent that opens one stream after another, and obeys none, must not pass for linked.
+            let is_linked = self.runners.links.contains_key(node);
+            *waited = match self.liveness.is_heard(node) {
+                true if is_linked => waited.saturating_sub(listened),
+                true => *waited + listened,
+                false => Duration::ZERO,
+            };
+            *waited > limit || is_linked && waited.is_zero() || self.scheduler.leases_on(node).next().is_none()
         });
-        let overdue: Vec<Name> = overdue.map(|(node, _)| node).collect();
+        let overdue: Vec<Name> = overdue.filter(|(_, waited)| *waited > limit).map(|(node, _)| node).collect();
         overdue.iter().for_each(|node| self.scheduler.abandon_ranks(node));
     }
 }

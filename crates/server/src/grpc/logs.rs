@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Failure,
     access::Caller,
-    budget::Taken,
+    budget::{Call, Taken},
     engine::{Engine, Topic, Wake},
     run::{Lane, Term},
 };
@@ -41,6 +41,7 @@ struct Reader {
     term: Arc<Term>,
     relay: Arc<Relay>,
     caller: Caller,
+    call: Arc<Call>,
     request: v1::ReadLogsRequest,
     group: Arc<Group>,
     /// The next record of the job, for as long as it is followed.
@@ -48,7 +49,7 @@ struct Reader {
     /// How many of the job's nodes have been taken on, and those of them that are yet to be asked.
     taken: usize,
     unasked: VecDeque<Name>,
-    reads: HashMap<Name, Read>,
+    reads: HashMap<Name, (Read, Taken)>,
     /// `None` where the node has no stream.
     batches: FuturesUnordered<BoxFuture<'static, (Name, Option<v1::LogBatch>)>>,
     gives_up_at: Instant,
@@ -63,6 +64,7 @@ impl Api {
             term,
             relay: self.relay.clone(),
             caller,
+            call: Call::expected(),
             request,
             group: group.clone(),
             change: None,
@@ -148,7 +150,7 @@ impl Reader {
         self.group = group;
         if self.change.is_none() {
             self.gives_up_at = Instant::now() + PATIENCE;
-            self.reads.values().for_each(Read::finish);
+            self.reads.values().for_each(|(read, _)| read.finish());
         }
     }
 
@@ -181,13 +183,17 @@ impl Reader {
     fn ask(&mut self, node: Name) {
         let offset = self.request.offsets.get(node.as_str()).copied().unwrap_or_default();
         let read = v1::LogRead { follow: self.change.is_some(), offset, ..read_of(&self.group, self.request.filter) };
-        match self.relay.read(&node, read) {
-            Some((read, batch)) => self.wait_for(node, read, batch),
+        let turn = self.call.read_log();
+        if turn.is_none() {
+            self.gives_up_at = Instant::now() + PATIENCE;
+        }
+        match turn.and_then(|turn| Some((self.relay.read(&node, read)?, turn))) {
+            Some(((read, batch), turn)) => self.wait_for(node, (read, turn), batch),
             None => self.batches.push(async move { (node, sleep(RETRY).map(|()| None).await) }.boxed()),
         }
     }
 
-    fn wait_for(&mut self, node: Name, read: Read, batch: Batch) {
+    fn wait_for(&mut self, node: Name, read: (Read, Taken), batch: Batch) {
         self.reads.insert(node.clone(), read);
         self.batches.push(batch.map(|batch| (node, batch.ok())).boxed());
     }
@@ -205,7 +211,7 @@ impl Reader {
         let v1::LogBatch { id: _, chunks, last, problem, next_offset, dropped } = batch;
         self.request.offsets.insert(name.clone(), next_offset);
         if !last {
-            let batch = read.more();
+            let batch = read.0.more();
             self.wait_for(node, read, batch);
         }
         let is_news = !chunks.is_empty() || dropped > 0 || !problem.is_empty();

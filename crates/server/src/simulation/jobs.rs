@@ -70,7 +70,8 @@ pub fn run(seed: u64, calm: bool, bug: Option<Bug>) -> Checked {
     let keepers = world.agents.iter().map(|_| Keeper::default()).collect();
     let mut scene = Scene { world, calm, keepers, starts: BTreeMap::new(), requests: 0 };
     for step in 0..STEPS {
-        scene.step().map_err(|fault| format!("seed {seed}, step {step}: {fault}"))?;
+        let stepped = scene.step();
+        stepped.map_err(|fault| format!("seed {seed}, step {step}: {fault}{}", scene.last_events()))?;
     }
     scene.heal().map_err(|fault| format!("seed {seed}, after the faults: {fault}"))
 }
@@ -102,6 +103,13 @@ impl Scene {
         }
         self.world.server.engine.collect();
         self.world.check()
+    }
+
+    fn last_events(&mut self) -> String {
+        let events = self.world.disk.history.iter().chain(&self.world.server.engine.work().batch.history);
+        let lines: Vec<_> =
+            events.map(|it| format!("\n  {:?} {}", it.event.group.as_ref().map(|it| it.id.0), it.event)).collect();
+        lines[lines.len().saturating_sub(12)..].concat()
     }
 
     fn submit(&mut self) {
@@ -275,7 +283,7 @@ impl Scene {
     /// Without faults, and with every process ending in turn, until nothing more starts.
     fn let_jobs_end(&mut self) -> Checked {
         let mut quiet = 0;
-        while quiet < 15 {
+        for _ in 0..2000 {
             let before = self.starts.len();
             self.world.pass(4)?;
             for node in 0..self.keepers.len() {
@@ -283,10 +291,14 @@ impl Scene {
                 self.talk(node)?;
             }
             self.world.drain()?;
-            let runs = self.keepers.iter().flat_map(|it| it.processes.values()).any(|it| it.end.is_none());
-            quiet = if runs || self.starts.len() > before { 0 } else { quiet + 1 };
+            let lives = self.keepers.iter().flat_map(|it| it.processes.values()).any(|it| it.end.is_none());
+            let runs = self.world.server.engine.scheduler.job_counts().running > 0;
+            quiet = if lives || runs || self.starts.len() > before { 0 } else { quiet + 1 };
+            if quiet == 15 {
+                return Ok(());
+            }
         }
-        Ok(())
+        Err("a job never stops running".into())
     }
 
     fn heal(&mut self) -> Checked {
@@ -310,9 +322,6 @@ impl Scene {
     fn check_job(&self, group: &Group, undisturbed: bool) -> Checked {
         let Some((job, spec)) = group.job.as_deref().zip(group.spec.job.as_deref()) else { return Ok(()) };
         let last = job.attempts.last();
-        if job.running().is_some() {
-            return Err("still runs".into());
-        }
         if let (Some(Outcome::Succeeded), Some(last)) = (group.outcome(), last)
             && last.ranks.iter().any(|rank| self.starts.get(&(group.id, last.number, rank.rank)) != Some(&Some(0)))
         {

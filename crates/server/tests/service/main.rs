@@ -3,6 +3,7 @@
 mod access;
 mod browsers;
 mod groups;
+mod jobs;
 mod lifecycle;
 mod limits;
 mod nodes;

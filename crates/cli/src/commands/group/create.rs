@@ -41,7 +41,8 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Outcome {
     }
     let succeeded = match group.state() {
         GroupState::Created => true,
-        GroupState::Removed => group.job.is_some() && group.placed_at.is_some(),
+        _ if wait::is_placed(&group) => true,
+        GroupState::Removed => false,
         _ => args.wait.is_none(),
     };
     let status = wait::finish(&group, format, exit::placed_or_not(succeeded))?;

@@ -31,6 +31,7 @@ impl Scheduler {
         };
         let why = match () {
             () if host.job.is_some() => "is a job, and its own ranks fill its bundles",
+            () if host.is_mirror() => "has pods in its bundles",
             () if indices.len() > limits::RANKS_PER_JOB => "has more bundles than a job may have ranks; choose some",
             () if spec.bundles.runs().all(|(shape, _)| indices.iter().any(|at| holds(at, &shape.resources))) => {
                 return Ok(());
