@@ -293,3 +293,15 @@ fn work_that_ends_before_a_drain_gets_a_hold_there_and_evicts_there() {
     rig.until(1_000);
     assert_eq!(rig.states("gang spot late too-long"), "created pending pending pending");
 }
+
+#[test]
+fn a_hold_waits_for_nobody_in_place_of_work_that_is_on_its_way_out() {
+    let mut rig = Rig::new("a CPU=8");
+    ["x", "y", "z"].into_iter().for_each(|name| _ = rig.add(name, "CPU=2"));
+    rig.add("gang", "CPU=6");
+    rig.until(60);
+    rig.add("late", "CPU=2");
+    rig.lease("a", Some("z"), "").unwrap();
+    rig.remove("z");
+    assert_eq!(rig.states("late"), "pending");
+}

@@ -111,7 +111,9 @@ impl Horizon<'_> {
         let Some(offer) = &self.scene.ledger.standing(*slot).offer else { return awaited };
         let enough = |groups: &[GroupId]| {
             self.scene.meter.charge(4 + roster.stays.len());
-            let gone = |_, stay: &Stay| self.sure_end(stay) <= start || groups.iter().any(|group| stay.is_of(*group));
+            let gone = |_, stay: &Stay| {
+                stay.leaving || self.sure_end(stay) <= start || groups.iter().any(|group| stay.is_of(*group))
+            };
             portion.fit(&roster.free_without(offer, gone))
         };
         let departures = self.departures(*slot, |stay| self.sure_end(stay)).into_iter().map(|(_, stay)| stay);
