@@ -118,7 +118,8 @@ impl Policy {
             let own = self.shares.guarantee(&asker.namespace).find(|(other, ..)| *other == resource);
             let (guaranteed, unfilled) = own.map_or((0, 0), |(_, most, tab)| (most.0, (most.0 - tab.firm.0).max(0)));
             let to_others = supply.scaled(supply.promised).0 - guaranteed;
-            if asked.0 <= unfilled || to_others <= 0 {
+            // Its own namespace's holders keep their part of the guarantee, as they do of the quota.
+            if asked.0 + pledges.quota.get(resource).0 <= unfilled || to_others <= 0 {
                 return None;
             }
             let kept_for_others = self.shares.unfilled(resource).0 - unfilled;

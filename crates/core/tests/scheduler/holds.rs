@@ -305,3 +305,13 @@ fn a_hold_waits_for_nobody_in_place_of_work_that_is_on_its_way_out() {
     rig.remove("z");
     assert_eq!(rig.states("late"), "pending");
 }
+
+#[test]
+fn a_gang_keeps_its_part_of_the_guarantee_from_its_own_team() {
+    let mut rig = Rig::new("a GPU=8 pool:b; b GPU=8 pool:b");
+    for name in [DEFAULT_NAMESPACE, "idle".into()] {
+        let guarantee = Quota::parse([("GPU", "8")]).unwrap();
+        rig.step(|s| s.set_namespace(Namespace { guarantee, ..Namespace::new(name) })).unwrap();
+    }
+    assert!(start_amid(&mut rig, "GPU=1").is_some_and(|second| second <= 124));
+}
