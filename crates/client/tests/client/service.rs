@@ -103,7 +103,8 @@ async fn operator_and_autoscaler_calls_take_effect() {
     client.remove_group(group.clone()).await.unwrap();
     assert_eq!(client.get_group(group).await.unwrap().state(), GroupState::Removed);
 
-    let namespace = v1::Namespace { name: "team".into(), max_priority: Some(1), ..Default::default() };
+    let namespace =
+        v1::Namespace { name: "team".into(), max_priority: Some(1), weight: Some(2.0), ..Default::default() };
     client.set_namespace(&namespace).await.unwrap();
     assert_eq!(client.list_namespaces().await.unwrap(), [namespace]);
     client.delete_namespace("team").await.unwrap();
