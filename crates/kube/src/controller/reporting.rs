@@ -164,17 +164,20 @@ impl Controller {
         explanation.reasons.retain(|reason| match reason {
             // These change all the time, or speak of agents. `stook group explain` has them.
             Reason::Queued { .. } | Reason::EstimatedStart { .. } | Reason::Broken { .. } | Reason::NoNodes => false,
+            Reason::Growing { .. } => false,
             Reason::NoMatch { .. } => is_plain,
             Reason::UnknownLabel { .. } => true,
             Reason::NodeTally { .. } => !is_shut_out,
             _ => is_plain || !is_shut_out,
         });
-        if explanation.verdict == Verdict::Never && is_passing {
+        let (name, seated) = (&key.key.name, self.members(key).filter(|entry| entry.host().is_some()).count());
+        let is_hopeless = explanation.verdict == Verdict::Never && !is_passing;
+        // The core takes the selector, and the gang's other pods, as lasting.
+        if explanation.verdict == Verdict::Never && (is_passing || seated > 0) {
             explanation.verdict = Verdict::NotNow;
         }
         let gist =
             gist_of((discriminant(&explanation.verdict), explanation.reasons.iter().map(discriminant).collect_vec()));
-        let (name, seated) = (&key.key.name, self.members(key).filter(|entry| entry.host().is_some()).count());
         let subject = match (key.source, seated) {
             (Source::Pod, _) => "The pod".into(),
             (_, 0) => format!("Gang `{name}`"),
@@ -182,7 +185,7 @@ impl Controller {
         };
         let text = explanation.to_string().replacen("The group", &subject, 1);
         let text = [text].into_iter().chain(self.cluster.tally(&fences)).join(" ");
-        if let ([only], Verdict::Never) = (&pods[..], explanation.verdict) {
+        if let ([only], true) = (&pods[..], is_hopeless) {
             let (only, has_fellows) = (only.clone(), gang.members.len() > 1);
             if has_fellows && !std::mem::replace(&mut self.cluster.pod_mut(&only)?.passed_over, true) {
                 self.stale.push(key);
