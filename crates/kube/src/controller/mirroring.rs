@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 use jiff::Timestamp;
 use stook_core::{
@@ -157,6 +157,15 @@ impl Controller {
             return;
         }
         let (mut left, mut kept) = (pods.iter().zip(nodes).collect_vec(), Vec::new());
+        if let Some(label) = &spec.layout.across {
+            // Taken round the domains, a spread passes in one go.
+            let mut turns = HashMap::<_, usize>::new();
+            left.sort_by_cached_key(|(_, node)| {
+                let turn = turns.entry(self.cluster.node(node).and_then(|node| node.labels.get(label))).or_default();
+                *turn += 1;
+                *turn
+            });
+        }
         // One that must be beside another can be checked only after it.
         loop {
             let before = kept.len();
