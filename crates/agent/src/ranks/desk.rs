@@ -121,7 +121,9 @@ impl Desk {
             self.tell(task);
             if has_ended {
                 self.overdue.remove(&id);
-                self.unlisted.take(&id).map(|id| self.disown(id));
+                if self.unlisted.remove(&id) {
+                    self.disown(id);
+                }
             }
         }
         news.batches.into_iter().for_each(|batch| self.reads.hear(batch, &mut self.for_keeper));
@@ -155,7 +157,9 @@ impl Desk {
             }
             Err(end) => {
                 for id in launch::lease_ids(&assignment) {
-                    self.waiting.take(id).map(|id| self.never_start(id, end.clone()));
+                    if let Some(id) = self.waiting.take(id) {
+                        self.never_start(id, end.clone());
+                    }
                 }
             }
         }
