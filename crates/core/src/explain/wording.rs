@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use crate::{
-    Amount, Explanation, Extent, Fate, Few, Layout, LossPolicy, ONE, Reason, Resource, Selector, Span, Unavailable,
-    Verdict, counted,
+    Amount, Eviction, Explanation, Extent, Fate, Few, Ground, Layout, LossPolicy, ONE, Reason, Resource, Selector,
+    Span, Unavailable, Verdict, counted,
 };
 
 fn agreeing(count: impl Into<u64>, one: &'static str, many: &'static str) -> &'static str {
@@ -270,7 +270,8 @@ impl Display for Reason {
                 let kept = if claimed.0 > 0 { format!(", with {} kept for groups ahead", resource.figure(*claimed)) } else { String::new() };
                 write!(
                     f,
-                    "Namespace `{namespace}` has a quota of {limit} and reserves {taken}{kept}; the group needs {needed} more. "
+                    "Namespace `{namespace}` has a quota of {limit} and reserves {taken}{kept}; the group needs {needed} {}. ",
+                    if asked > quota { "in all" } else { "more" }
                 )?;
                 f.write_str(if asked > quota {
                     "Raise the quota, or ask for less."
@@ -307,6 +308,16 @@ impl Display for Reason {
                 write!(f, "Room that it could use is held for {groups}, ahead of it, and does not count as free.")
             }
             Self::Preempting { groups } => write!(f, "It evicts {groups}."),
+            Self::TakingBack { groups } => write!(f, "It takes the room of spare bundles of {groups}."),
+            Self::Evicted { eviction: Eviction { for_group, ground, .. }, ago } => {
+                write!(f, "It was evicted {} ago for `{for_group}`, ", Span(*ago))?;
+                f.write_str(match ground {
+                    Ground::Priority => "which has a higher priority.",
+                    Ground::Guarantee => "whose namespace took back room that is guaranteed to it.",
+                    Ground::Guest => "on whose held room it had started.",
+                    Ground::Broken => "as it was broken and not in use.",
+                })
+            }
             Self::EstimatedStart { wait, .. } => write!(f, "Going by time limits and the groups ahead of it, it can start in {}.", Span(*wait)),
             Self::UnavailableNodes { why, nodes } if why[..] == [Unavailable::Pending] => {
                 write!(f, "It will fit with the pending nodes of type {nodes}.")

@@ -57,7 +57,7 @@ pub enum Refusal {
     #[error("group `{0}` is removed")]
     GroupRemoved(GroupName),
     #[error(
-        "the group started ahead of `{holder}` because it would end in time, and that room is held; its max_runtime can \
+        "the group started ahead of `{holder}` because it would end in time, and the room or quota is held; its max_runtime can \
          be at most {}",
         Span(*most)
     )]

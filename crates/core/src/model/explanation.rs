@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Decision, GroupName, JobReason, Layout, LeaseName, LossPolicy, Name, Resource, Resources, Seat, Selector, Shape,
-    Time, Total,
+    Decision, Eviction, GroupName, JobReason, Layout, LeaseName, LossPolicy, Name, Resource, Resources, Seat, Selector,
+    Shape, Time, Total,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -223,6 +223,14 @@ pub enum Reason {
     },
     Preempting {
         groups: Few<GroupName>,
+    },
+    /// The groups give back spare bundles for it, and go on.
+    TakingBack {
+        groups: Few<GroupName>,
+    },
+    Evicted {
+        eviction: Eviction,
+        ago: Duration,
     },
     EstimatedStart {
         at: Time,

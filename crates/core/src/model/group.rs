@@ -72,6 +72,23 @@ pub struct Notice {
     pub keep: u32,
 }
 
+/// When and why a group lost all its room to another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Eviction {
+    pub at: Time,
+    pub for_group: GroupName,
+    pub ground: Ground,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ground {
+    Priority,
+    Guarantee,
+    /// It had started on room that was held for the other.
+    Guest,
+    Broken,
+}
+
 /// A snapshot. The scheduler never changes one that it has handed out.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Group {
@@ -102,6 +119,8 @@ pub struct Group {
     pub updated_at: Option<Time>,
     /// The highest generation among the bundles that updates took away. Those added later begin above it.
     pub dropped_generation: u32,
+    /// Until it is placed again.
+    pub eviction: Option<Box<Eviction>>,
     /// Present if its spec has a command.
     pub job: Option<Arc<Job>>,
 }

@@ -138,9 +138,14 @@ impl Scheduler {
             return;
         }
         let known = self.queue.class(class);
+        line.due.extend(known.member_after(rank.ticket).map(|next| Reverse((rank.beyond_guarantee, rank.tier, next))));
+        let gives_up = self.timers.get(Timer::Timeout(id)).unwrap_or(Time::NEVER);
+        if review.claims.of(id).is_some_and(|claim| !claim.promised && gives_up < claim.from) {
+            review.claims.remove(id);
+            return;
+        }
         let runs_for = known.key.max_runtime.unwrap_or_else(|| self.policy.run_times.typical());
         let more = self.policy.shares.would_have(&known.key.namespace, &known.asks, runs_for);
         line.precedence.had = (f64::from_bits(line.precedence.had) + more).to_bits();
-        line.due.extend(known.member_after(rank.ticket).map(|next| Reverse((rank.beyond_guarantee, rank.tier, next))));
     }
 }

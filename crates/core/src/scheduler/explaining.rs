@@ -12,7 +12,10 @@ use crate::{
     placement::{Demand, NodeSet, Room, Slot, When},
     planning::{Claim, Planner, Way, WhatIf},
     policy::{Asker, Shortage},
-    state::queue::{Block, Explained},
+    state::{
+        evictions::Victim,
+        queue::{Block, Explained},
+    },
 };
 
 /// Bounds on the work of one explanation.
@@ -34,10 +37,8 @@ impl Scheduler {
                 let larger = way.victims.is_empty().then(|| self.most_spare(&group, &NodeSet::default()));
                 let (wanted, way) = larger.flatten().unwrap_or((group.wanted(), way));
                 let evicts = way.victims.iter().map(|victim| self.groups.group(victim.group).name()).collect_vec();
-                let preempting = (!evicts.is_empty())
-                    .then(|| Reason::Preempting { groups: Few::of(evicts.iter().cloned(), NAMES_LISTED) });
                 Plan {
-                    explanation: Explanation { verdict: Verdict::Fits, reasons: preempting.into_iter().collect() },
+                    explanation: Explanation { verdict: Verdict::Fits, reasons: self.displacing(&way.victims) },
                     decision: Some(self.decision(&group, &way.demand, &way.draft)),
                     seats: self.seat(&group, wanted, &way.demand, way.draft, |_, _, _, _| {}).to_vec(),
                     evicts,
@@ -64,11 +65,15 @@ impl Scheduler {
     pub fn explain(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
         let group = self.group(id)?;
         let (outlook, short) = (self.outlook(group), group.is_short() || group.job_waits());
+        let evicted = group.eviction.as_deref().filter(|_| group.state.is_waiting()).map(|eviction| Reason::Evicted {
+            eviction: eviction.clone(),
+            ago: Duration::from_secs(self.now.since(eviction.at).as_secs()),
+        });
         let Some(Explanation { verdict, mut reasons }) = self.explain_wait(id, max_age) else {
             return (!outlook.is_empty()).then_some(Explanation { verdict: Verdict::Fits, reasons: outlook });
         };
         let advice = reasons.iter().position(Reason::is_advice).unwrap_or(reasons.len());
-        reasons.splice(advice..advice, outlook);
+        reasons.splice(advice..advice, evicted.into_iter().chain(outlook));
         Some(Explanation { verdict: if short { verdict } else { Verdict::Fits }, reasons })
     }
 
@@ -112,17 +117,25 @@ impl Scheduler {
         {
             reasons.push(Reason::MinRuntime { at: until, wait: until.since(self.now) });
         }
-        let victims = self.evictions.victims(id).iter().map(|victim| self.groups.group(victim.group).name());
-        reasons.extend(Few::of(victims, NAMES_LISTED).unless_empty().map(|groups| Reason::Preempting { groups }));
+        reasons.extend(self.displacing(self.evictions.victims(id)));
         let held = self.claims.of(id).and_then(|claim| self.names(&claim.nodes()).unless_empty());
         reasons.extend(held.map(|nodes| Reason::Holding { nodes }));
         reasons.extend(self.expected_start(id).map(|at| Reason::EstimatedStart { at, wait: at.since(self.now) }));
         reasons
     }
 
+    fn displacing(&self, victims: &[Victim]) -> Vec<Reason> {
+        let [whole, spare] = [true, false].map(|whole| {
+            let chosen = victims.iter().filter(|victim| (victim.keep == 0) == whole);
+            Few::of(chosen.map(|victim| self.groups.group(victim.group).name()), NAMES_LISTED).unless_empty()
+        });
+        let whole = whole.map(|groups| Reason::Preempting { groups });
+        whole.into_iter().chain(spare.map(|groups| Reason::TakingBack { groups })).collect()
+    }
+
     /// Why the asker's limits keep it waiting, if they do.
     fn limits_against(&self, asker: &Asker) -> Vec<Reason> {
-        let shortage = self.policy.final_shortage(asker).or_else(|| match self.scene().excess(asker) {
+        let shortage = self.beyond_limits(asker).or_else(|| match self.scene().excess(asker) {
             Ok(excess) => excess.into_iter().next().map(|shortage| (shortage, true)),
             Err(shortage) => Some((shortage, false)),
         });

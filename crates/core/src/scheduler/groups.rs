@@ -80,6 +80,7 @@ impl Scheduler {
             extending_from: None,
             updated_at: None,
             dropped_generation: 0,
+            eviction: None,
             job: None,
         }
     }

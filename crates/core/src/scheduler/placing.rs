@@ -135,6 +135,7 @@ impl Scheduler {
         } else {
             self.log(EventKind::Placed { bundles, repair, decision: decision.clone() }, Some(&group), &nodes);
             group.started_at.get_or_insert(self.now);
+            group.eviction = None;
             (group.state, group.placed_at, group.decision) = (GroupState::Created, Some(self.now), Some(decision));
         }
         if !hosts.is_empty() {

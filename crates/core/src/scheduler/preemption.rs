@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    EventKind, Group, GroupId, Notice, RevocationCause, Time, Totals,
+    EventKind, Eviction, Ground, Group, GroupId, GroupState, Notice, RevocationCause, Time, Totals,
     planning::{Claim, Portion, Stay, Way, use_of},
     policy::{Asker, Pledges, Rank, Victims},
     state::{evictions::Victim, timers::Timer},
@@ -158,10 +158,19 @@ impl Scheduler {
             _ => EventKind::GaveBack { bundles: group.placed_among(keep..group.spec.bundles.len()), for_group },
         };
         self.log(event, Some(&group), &nodes);
+        let state = tenure.state_after_eviction(taker);
+        let ground = match () {
+            () if state != GroupState::Pending => Ground::Broken,
+            () if group.priority < taker.rank.tier.priority.0 => Ground::Priority,
+            () if group.guest_of.contains(&taker.group()) => Ground::Guest,
+            () => Ground::Guarantee,
+        };
         group.vacate(|index| index >= keep);
         if keep == 0 {
+            let for_group = self.groups.group(taker.group()).name();
+            group.eviction = Some(Box::new(Eviction { at: self.now, for_group, ground }));
             self.count_eviction(id);
-            (group.state, group.started_at) = (tenure.state_after_eviction(taker), None);
+            (group.state, group.started_at) = (state, None);
         }
         self.store(group);
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Scheduler;
 use crate::{
-    EventKind, Group, GroupId, GroupSpec, GroupState, GroupUpdate, Refusal, RevocationCause, Seat, Time,
+    EventKind, Group, GroupId, GroupSpec, GroupState, GroupUpdate, Refusal, Resource, RevocationCause, Seat, Time,
+    Total,
     placement::NodeSet,
     state::{intake::Burden, timers::Timer},
 };
@@ -66,7 +67,14 @@ impl Scheduler {
         };
         let nodes = self.nodes_of(before);
         let claims = nodes.iter().flat_map(|slot| self.claims.on(slot)).map(|part| &part.claim);
+        let (left, held) = (self.policy.quota_left(&before.spec.namespace), before.placed_from(0));
+        let for_quota = self.claims.holds().filter(|claim| {
+            let competes =
+                |(resource, left): &(Resource, Total)| held.get(resource).0 > 0 && claim.asks.get(resource) > *left;
+            claim.namespace == before.spec.namespace && left.iter().any(competes)
+        });
         let first = claims
+            .chain(for_quota)
             .filter(|claim| gained.contains(&claim.from) && was_passed(self.groups.group(claim.group())))
             .min_by_key(|claim| claim.from);
         first.map_or(Ok(()), |claim| {

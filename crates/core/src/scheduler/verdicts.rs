@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use super::{Scheduler, stirring::Stir};
 use crate::{
-    Group, GroupId, RemovalCause, SearchJob, SearchResult, Verdict,
+    Group, GroupId, RemovalCause, SearchJob, SearchResult, Verdict, Want,
     placement::Demand,
     planning::{Planner, WhatIf},
+    policy::{Asker, Shortage},
     state::{
         queue::{Block, Class, ClassId},
         searches::{Finding, Subject},
@@ -65,9 +66,17 @@ impl Scheduler {
     pub(super) fn verdict(&mut self, class: ClassId) -> Verdict {
         let beyond_limits = self.queue.sleep(class).block == Block::Allowance && {
             let asker = self.asker(self.groups.group(self.queue.class(class).head().group));
-            self.policy.final_shortage(&asker).is_some()
+            self.beyond_limits(&asker).is_some()
         };
         verdict_of(beyond_limits || self.is_never(class), self.queue.sleep(class).block)
+    }
+
+    /// Like `Policy::final_shortage`. Bundles that an update added count together with those that the group has.
+    pub(super) fn beyond_limits(&self, asker: &Asker) -> Option<(Shortage, bool)> {
+        let mut whole = asker.clone();
+        let growing = self.group(asker.group()).filter(|group| group.want() == Some(Want::Extension));
+        growing.into_iter().for_each(|group| whole.asks.add(&group.placed_from(0), 1));
+        self.policy.final_shortage(&whole)
     }
 
     /// Whether the nodes are too few, whatever the limits.

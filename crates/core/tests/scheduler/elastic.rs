@@ -66,6 +66,7 @@ fn work_in_a_spare_bundle_gets_grace_and_the_rest_goes_on() {
         |rig: &Rig, view: &LeaseView| rig.scheduler.lease(view.lease.id).unwrap().lease.revocation.map(|it| it.cause);
     assert_eq!([cause(&rig, &first), cause(&rig, &last)], [None, Some(RevocationCause::GivenBack)]);
     assert_says(lease_on(&mut rig, "a", "serve", 2).unwrap_err(), &["the spare bundle 2 of group `serve`"]);
+    assert_says(rig.explain("job"), &["It takes the room of spare bundles of `serve`."]);
     assert!(lease_on(&mut rig, "a", "serve", 1).is_ok());
     assert_eq!((&*rig.states("job"), &*rig.seats("serve")), ("pending", "a a a - -"));
 

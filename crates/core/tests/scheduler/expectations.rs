@@ -61,6 +61,15 @@ fn namespaces_take_turns_as_they_will() {
     }
 }
 
+#[test]
+fn a_group_that_will_give_up_first_is_in_nobodys_way() {
+    let mut rig = Rig::new("a GPU=8");
+    rig.create(limited("runs", "GPU=8", 3 * HOUR));
+    rig.create(GroupSpec { timeout: Some(secs(HOUR)), ..limited("impatient", "GPU=8", 4 * HOUR) });
+    rig.create(limited("last", "GPU=8", 4 * HOUR));
+    assert_eq!([hours(&mut rig, "impatient"), hours(&mut rig, "last")], [None, Some(3.)]);
+}
+
 proptest! {
     #![proptest_config(seeded(60))]
 

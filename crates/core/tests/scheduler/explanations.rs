@@ -188,3 +188,17 @@ fn a_count_that_covers_only_some_nodes_says_so() {
         assert_eq!(explanation.contains("That counts only the first 1024 nodes"), partly);
     }
 }
+
+#[test]
+fn an_evicted_group_says_when_for_whom_and_why() {
+    for (priority, why) in [(1, "which has a higher priority"), (0, "whose namespace took back room")] {
+        let mut rig = Rig::new("a GPU=8");
+        rig.limit("team", "", "GPU=8");
+        rig.create(GroupSpec { preemptible: true, ..group("spot", "GPU=8") });
+        rig.create(GroupSpec { namespace: "team".into(), priority, ..group("own", "GPU=8") });
+        rig.until(90);
+        assert_says(rig.explain("spot"), &["It was evicted 1m 30s ago for `team/own`, ", why]);
+        rig.remove("own");
+        assert_eq!(rig.get("spot").eviction, None);
+    }
+}

@@ -21,7 +21,7 @@ fn a_group_over_quota_waits_with_that_reason_and_holds_no_room() {
     rig.until(100);
     rig.add("other", "CPU=2");
     assert_eq!(rig.states("first second other"), "created pending created");
-    assert_says(rig.explain("second"), &["quota of 2 CPU and reserves 4", "needs 6 more"]);
+    assert_says(rig.explain("second"), &["quota of 2 CPU and reserves 4", "needs 6 in all"]);
     assert_eq!(rig.scheduler.demands(), []);
 
     limit(&mut rig, "6");

@@ -138,3 +138,26 @@ fn a_create_that_is_repeated_after_an_update_finds_its_group() {
     assert_eq!(create(&mut rig, "GPU=1"), id);
     assert!(create(&mut rig, "GPU=2").is_err());
 }
+
+#[test]
+fn backfill_may_not_outstay_a_hold_on_quota() {
+    let mut rig = Rig::new("a GPU=64 CPU=8");
+    rig.limit("default", "GPU=8", "");
+    rig.create(limited("owner", "GPU=4", 1000));
+    rig.add("gang", "GPU=8");
+    rig.until(100);
+    rig.create(limited("filler", "GPU=4", 100));
+    rig.create(limited("no-gpu", "CPU=4", 100));
+    assert_says(rig.update("filler", limit(None)).unwrap_err(), &["ahead of `gang`", "at most 15m"]);
+    rig.update("no-gpu", limit(None)).unwrap();
+}
+
+#[test]
+fn a_size_beyond_the_whole_quota_is_never() {
+    let mut rig = Rig::new("a GPU=64");
+    rig.limit("default", "GPU=12", "");
+    rig.add("g", "GPU=8");
+    rig.update("g", count(2)).unwrap();
+    assert_eq!(rig.explain("g").verdict, Verdict::Never);
+    assert_says(rig.explain("g"), &["needs 16 in all", "Raise the quota"]);
+}

@@ -2,7 +2,7 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
-use stook_core::{Group, GroupId, GroupSpec, GroupState, Labels, Layout, Notice, Seat, Time};
+use stook_core::{Eviction, Group, GroupId, GroupSpec, GroupState, Labels, Layout, Notice, Seat, Time};
 
 use super::{
     Decoder, Unreadable,
@@ -30,6 +30,7 @@ pub fn encode(group: &Group) -> pb::Group {
         extending_from,
         updated_at,
         dropped_generation,
+        eviction,
         job,
     } = group;
     let (state, state_since, removal_cause) = match *state {
@@ -61,6 +62,11 @@ pub fn encode(group: &Group) -> pb::Group {
         extending_from: *extending_from,
         updated_at: updated_at.map(|time| time.0),
         dropped_generation: *dropped_generation,
+        eviction: eviction.as_deref().map(|Eviction { at, for_group, ground }| pb::Eviction {
+            at: at.0,
+            for_group: Some(parts::group_name(for_group)),
+            ground: ground.code(),
+        }),
         job: job.as_deref().map(super::job::encode),
     }
 }
@@ -125,6 +131,13 @@ impl Decoder {
             }
             None => None,
         };
+        let eviction = match stored.eviction {
+            Some(pb::Eviction { at, for_group, ground }) => {
+                let for_group = self.group_name(required(for_group, "evicting group")?);
+                Some(Box::new(Eviction { at: Time(at), for_group, ground: Coded::from_code(ground)? }))
+            }
+            None => None,
+        };
         Ok(Group {
             id: GroupId(id),
             owner: self.name(&stored.owner),
@@ -148,6 +161,7 @@ impl Decoder {
             extending_from: stored.extending_from,
             updated_at: stored.updated_at.map(Time),
             dropped_generation: stored.dropped_generation,
+            eviction,
             job: stored.job.map(|job| self.job(job).map(Arc::new)).transpose()?,
         })
     }

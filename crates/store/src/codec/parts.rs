@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc};
 
 use hashbrown::{HashMap, HashSet};
 use stook_core::{
-    Amount, Bundles, Decision, Devices, EndKind, GpuHealth, GroupId, GroupName, Host, LeaseChange, LossCause,
+    Amount, Bundles, Decision, Devices, EndKind, GpuHealth, Ground, GroupId, GroupName, Host, LeaseChange, LossCause,
     LossPolicy, Method, Name, Outcome, RecentShapes, RemovalCause, Resource, Resources, RevocationCause, Run, Selector,
     Shape, Strategy, Tally,
 };
@@ -35,6 +35,7 @@ macro_rules! coded {
 coded! {
     EndKind as pb::rank::end::Kind: Exited, Signaled, OutOfMemory, NotStarted, NodeFault, Lost;
     GpuHealth as pb::gpu::Health: Healthy, Suspect, Unhealthy, Missing;
+    Ground as pb::eviction::Ground: Priority, Guarantee, Guest, Broken;
     LeaseChange as pb::entry::lease_changed::Change: Granted, Revoked, Released, Expired;
     LossCause as pb::LossCause: Silence, DrainDeadline, Forgotten, GpuFailed, Shrunk, Restart;
     LossPolicy as pb::spec::LossPolicy: Repair, Restart, Remove;

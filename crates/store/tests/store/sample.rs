@@ -46,6 +46,7 @@ pub fn group(id: u64, size: u32) -> Group {
         extending_from: None,
         updated_at: None,
         dropped_generation: 0,
+        eviction: None,
         job: None,
     }
 }
@@ -282,6 +283,7 @@ fn groups() -> impl Iterator<Item = Group> {
         extending_from: None,
         updated_at: None,
         dropped_generation: 0,
+        eviction: None,
         job: None,
     });
     use RemovalCause::*;

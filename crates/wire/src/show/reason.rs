@@ -78,7 +78,10 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::Queued { .. } => (Kind::Queued, none()),
         Reason::Holding { nodes } => (Kind::Holding, v1::Reason { nodes: names(&nodes.first), ..none() }),
         Reason::HeldForOthers { groups } => (Kind::HeldForOthers, of_groups(&groups.first)),
-        Reason::Preempting { groups } => (Kind::Preempting, of_groups(&groups.first)),
+        Reason::Evicted { eviction, .. } => {
+            (Kind::Evicted, v1::Reason { time: Some(time(eviction.at)), ..of_groups([&eviction.for_group]) })
+        }
+        Reason::Preempting { groups } | Reason::TakingBack { groups } => (Kind::Preempting, of_groups(&groups.first)),
         Reason::EstimatedStart { at, .. } => (Kind::EstimatedStart, v1::Reason { time: Some(time(*at)), ..none() }),
         Reason::UnavailableNodes { nodes, .. } => {
             (Kind::UnavailableNodes, v1::Reason { nodes: names(&nodes.first), ..none() })

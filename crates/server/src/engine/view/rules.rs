@@ -85,6 +85,7 @@ impl Veil for Arc<Group> {
             extending_from: _,
             updated_at: _,
             dropped_generation: _,
+            eviction,
             job,
         } = &**self;
         let GroupSpec {
@@ -103,15 +104,26 @@ impl Veil for Arc<Group> {
             job: _,
         } = &**spec;
         let has_secrets = job.is_some() && !caller.acts_for(owner);
+        let evicted_for_another = eviction.as_ref().is_some_and(|it| !sees(caller, &it.for_group.namespace));
         // The record is shared, so it is copied only if there is something to take out.
         if notice.as_ref().is_some_and(|notice| !sees(caller, &notice.for_group.namespace))
             && let Some(Notice { deadline: _, for_group, keep: _ }) = Arc::make_mut(self).notice.as_deref_mut()
         {
             for_group.veil(caller);
         }
+        if evicted_for_another {
+            Arc::make_mut(self).eviction.iter_mut().for_each(|eviction| eviction.veil(caller));
+        }
         if has_secrets {
             hide_secrets(Arc::make_mut(self));
         }
+    }
+}
+
+impl Veil for stook_core::Eviction {
+    fn veil(&mut self, caller: &Caller) {
+        let Self { at: _, for_group, ground: _ } = self;
+        for_group.veil(caller);
     }
 }
 
@@ -413,7 +425,8 @@ impl Veil for Reason {
         match self {
             Occupied { resource: _, groups } => groups.first.iter_mut().for_each(|(group, _)| group.veil(caller)),
             Leased { resource: _, leases } => leases.first.iter_mut().for_each(|(lease, _)| lease.veil(caller)),
-            HeldForOthers { groups } | Preempting { groups } => {
+            Evicted { eviction, ago: _ } => eviction.veil(caller),
+            HeldForOthers { groups } | TakingBack { groups } | Preempting { groups } => {
                 groups.first.iter_mut().for_each(|group| group.veil(caller));
             }
             Guaranteed { resource: _, asked: _, available: _, namespaces }

@@ -110,7 +110,10 @@ pub fn usage_columns(resource: &Resource, usage: &Usage) -> [(&'static str, &'st
 pub fn groups_named(explanation: &Explanation) -> Vec<&GroupName> {
     let named = explanation.reasons.iter().flat_map(|reason| match reason {
         Reason::Occupied { groups, .. } => groups.first.iter().map(|(group, _)| group).collect(),
-        Reason::HeldForOthers { groups } | Reason::Preempting { groups } => groups.first.iter().collect(),
+        Reason::Evicted { eviction, .. } => vec![&eviction.for_group],
+        Reason::HeldForOthers { groups } | Reason::TakingBack { groups } | Reason::Preempting { groups } => {
+            groups.first.iter().collect()
+        }
         _ => Vec::new(),
     });
     named.filter(|group| !group.namespace.is_empty()).unique_by(|group| group.id).collect()
