@@ -120,6 +120,7 @@ pub fn format_2() -> Batch {
         batch.history.push(entry);
     }
     add_jobs(&mut batch);
+    batch.changes.extend(shares().map(Change::Put));
     batch
 }
 
@@ -351,4 +352,25 @@ fn events() -> Vec<EventKind> {
         EventKind::NamespaceChanged("ml".into()),
         EventKind::ConstraintsChanged,
     ]
+}
+
+fn shares() -> [Record; 3] {
+    let limits = Namespace {
+        guarantee: Quota::parse([("GPU", "200")]).unwrap(),
+        weight: Amount(2_500),
+        min_runtime: Duration::from_mins(10),
+        ..Namespace::new("vision".into())
+    };
+    let rate = Use {
+        reserved: Totals::of([(&resources(&[("GPU", "0.5"), ("memory", "300TB"), ("rdma", "1")]), 1)]),
+        used: Totals::of([(&resources(&[("CPU", "2")]), 1)]),
+    };
+    let labels = Labels::parse([("project", "p")]).unwrap();
+    let payer = Arc::new(Payer { namespace: "vision".into(), owner: "ci".into(), labels, gpu_model: "H100".into() });
+    let mut charge =
+        Charge { last: Time(250_000_000), runs: Runs::from_counts([4, 3, 2, 1]), ..Charge::blank(payer, Time(7)) };
+    charge.sums.add(&rate, 200_000_000);
+    let sheet = Sheet { from: Time(0), to: Time(300_000_000), charges: vec![charge.clone()] };
+    let open = OpenCharge { id: 3, charge, rate };
+    [Record::Namespace(limits.into()), Record::OpenCharge(open.into()), Record::Sheet(sheet.into())]
 }
