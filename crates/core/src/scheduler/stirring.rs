@@ -112,7 +112,7 @@ impl Scheduler {
             (None, Some(_)) => true,
             _ if paid_off || reopened => true,
             // What a claim leaves to others also depends on who the tenants are, and on when they end.
-            (Some(before), Some(after)) if !self.claims.on(slot).is_empty() => !after.is_within(&before),
+            _ if !self.claims.on(slot).is_empty() => true,
             (Some(before), Some(after)) => self.offers.is_news(slot, before, after),
         };
         if standing.offer.is_none() {

@@ -315,3 +315,17 @@ fn a_gang_keeps_its_part_of_the_guarantee_from_its_own_team() {
     }
     assert!(start_amid(&mut rig, "GPU=1").is_some_and(|second| second <= 124));
 }
+
+#[test]
+fn room_is_offered_once_a_holder_can_count_on_work_that_was_told_to_end() {
+    let mut rig = Rig::new("a CPU=8");
+    rig.add("ending", "CPU=3");
+    rig.add("other", "CPU=3");
+    rig.add("gang", "CPU=3; CPU=1");
+    rig.until(60);
+    rig.add("late", "CPU=1");
+    rig.lease("a", Some("ending"), "").unwrap();
+    assert_eq!(rig.states("late"), "pending");
+    rig.remove("ending");
+    assert_eq!(rig.states("gang late"), "pending created");
+}

@@ -18,9 +18,12 @@ async fn refusal(config: Config) -> String {
 #[tokio::test]
 async fn probes_and_reflection_answer() {
     let site = Site::start().await;
-    let health =
-        HealthClient::new(site.0.clone()).check(HealthCheckRequest { service: "stook.v1.Groups".into() }).await;
-    assert_eq!(health.unwrap().into_inner().status(), ServingStatus::Serving);
+    // The probe follows the server's role a moment later.
+    let (mut probe, request) =
+        (HealthClient::new(site.0.clone()), HealthCheckRequest { service: "stook.v1.Groups".into() });
+    let mut changes = probe.watch(request.clone()).await.unwrap().into_inner();
+    while next(&mut changes).await.unwrap().status() != ServingStatus::Serving {}
+    assert_eq!(probe.check(request).await.unwrap().into_inner().status(), ServingStatus::Serving);
     let list =
         ServerReflectionRequest { message_request: Some(MessageRequest::ListServices("".into())), host: "".into() };
     let mut answers =
