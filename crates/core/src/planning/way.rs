@@ -206,7 +206,7 @@ impl Planner<'_> {
             holders.extend(scene.claims.against(&last, true));
         }
         // One that lends to a group ahead of it must not be able to start now, or it would evict its guest at once.
-        let lends = |claim: &Claim| claim.binds(&firm) || claim.from > scene.now;
+        let lends = |claim: &Claim| claim.binds(&firm) || claim.from > scene.now || !claim.sure;
         let passed = holders
             .into_iter()
             .filter(|claim| claim.binds(&last) && !claim.binds(asker) && (!asker.borrows() || lends(claim)));

@@ -262,14 +262,16 @@ fn a_hold_keeps_nothing_that_the_work_it_waits_for_will_give_back() {
 
 #[test]
 fn preemptible_work_that_passes_a_holder_is_its_guest_too() {
-    let mut rig = Rig::new("a GPU=8");
-    rig.create(timed("owner", "GPU=1", 5_000));
-    rig.add("gang", "GPU=8");
-    rig.until(100);
-    rig.create(GroupSpec { namespace: "other".into(), ..spot("guest", "GPU=4") });
-    assert_eq!(rig.states("guest"), "created");
-    rig.until(5_000);
-    assert_eq!(rig.states("guest gang"), "pending created");
+    for max_runtime in [Some(secs(5_000)), None] {
+        let mut rig = Rig::new("a GPU=8");
+        rig.create(GroupSpec { max_runtime, ..group("owner", "GPU=1") });
+        rig.add("gang", "GPU=8");
+        rig.until(100);
+        rig.create(GroupSpec { namespace: "other".into(), ..spot("guest", "GPU=4") });
+        assert_eq!(rig.states("guest"), "created");
+        rig.remove("owner");
+        assert_eq!(rig.states("guest gang"), "pending created");
+    }
 }
 
 #[test]
