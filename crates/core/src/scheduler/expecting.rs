@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The starts of the groups further back are left unknown.
-const MOST_STEPS: u64 = 10_000_000;
+const MOST_STEPS: u64 = 2_000_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Expectations {
