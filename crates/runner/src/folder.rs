@@ -12,6 +12,7 @@ use std::{
 };
 
 pub(crate) const SOCKET: &str = "keeper.sock";
+const LOCK: &str = "agent.lock";
 
 /// An open work folder, which no other agent has.
 pub struct WorkFolder {
@@ -24,7 +25,7 @@ impl WorkFolder {
     /// Makes the folder if need be.
     pub fn open(work_dir: &Path) -> io::Result<Self> {
         let private = Private::open(work_dir)?;
-        let lock = private.lock("agent.lock")?.ok_or_else(|| io::Error::other("another agent is using it"))?;
+        let lock = private.lock(LOCK)?.ok_or_else(|| io::Error::other("another agent is using it"))?;
         let known = private.recall("id").filter(|_| private.path("journal").exists());
         let mut folder = Self { private, epoch: String::new(), _lock: lock };
         match known {
@@ -45,6 +46,11 @@ impl WorkFolder {
     /// Changes whenever the record of a task that was started may have been lost.
     pub fn epoch(&self) -> &str {
         &self.epoch
+    }
+
+    /// Whether its files are gone, as after `git clean`. A running keeper then keeps no output.
+    pub fn is_removed(&self) -> bool {
+        fs::exists(self.path(LOCK)).is_ok_and(|exists| !exists)
     }
 
     /// A short text that the agent keeps across restarts.

@@ -70,6 +70,11 @@ impl Link {
         }
     }
 
+    /// A keeper without tasks then leaves.
+    pub async fn close(&mut self) {
+        let _ = self.stream.shutdown().await;
+    }
+
     /// Fails once the keeper has gone. Cancelling it loses nothing.
     pub async fn next(&mut self) -> io::Result<News> {
         let (mut reader, mut writer) = self.stream.split();

@@ -8,6 +8,9 @@ use std::{collections::BTreeMap, io};
 use bytes::{Buf, Bytes, BytesMut};
 use prost::{Enumeration, Message};
 
+/// Where programs are looked for if a task has no `PATH`.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 /// From the agent. The keeper takes the fields in the order in which they stand here.
 #[derive(Clone, PartialEq, Message)]
 pub struct Orders {
@@ -22,7 +25,7 @@ pub struct Orders {
     #[prost(message, repeated, tag = "3")]
     pub starts: Vec<Task>,
     #[prost(message, repeated, tag = "4")]
-    pub warnings: Vec<Warning>,
+    pub time_limits: Vec<TimeLimit>,
     #[prost(message, repeated, tag = "5")]
     pub stops: Vec<Stop>,
     #[prost(message, repeated, tag = "6")]
@@ -98,13 +101,21 @@ pub struct Identity {
     pub groups: Vec<u32>,
 }
 
-/// A signal for those of a task's processes that catch it, or else for its first. A task gets at most one.
+/// When the keeper stops a task by itself. It replaces the task's last one.
 #[derive(Clone, PartialEq, Message)]
-pub struct Warning {
+pub struct TimeLimit {
     #[prost(string, tag = "1")]
     pub task: String,
-    #[prost(int32, tag = "2")]
-    pub signal: i32,
+    /// Absent for no limit.
+    #[prost(uint64, optional, tag = "2")]
+    pub left_millis: Option<u64>,
+    #[prost(uint64, tag = "3")]
+    pub grace_millis: u64,
+    /// For those of the task's processes that catch it, or else for its first. 0 for none.
+    #[prost(int32, tag = "4")]
+    pub warning_signal: i32,
+    #[prost(uint64, tag = "5")]
+    pub warn_before_millis: u64,
 }
 
 /// SIGTERM to all of a task's processes, and SIGKILL after the grace. A repeat never puts that off.
@@ -170,7 +181,7 @@ pub struct End {
     /// As a shell reports it.
     #[prost(uint32, tag = "2")]
     pub status: u32,
-    /// Its first process ended after a [`Stop`].
+    /// Its first process ended after a [`Stop`], or after its [`TimeLimit`].
     #[prost(bool, tag = "3")]
     pub stopped: bool,
     #[prost(string, tag = "4")]
@@ -178,6 +189,9 @@ pub struct End {
     /// If it failed by itself.
     #[prost(string, tag = "5")]
     pub last_lines: String,
+    /// It was the time limit that stopped it.
+    #[prost(bool, tag = "6")]
+    pub out_of_time: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]

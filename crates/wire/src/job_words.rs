@@ -69,7 +69,18 @@ pub fn facts(group: &v1::Group) -> Vec<(&'static str, String)> {
         ("Retries", retries.map(|retries| format!("{} of {retries} used", job.retries_used)).unwrap_or_default()),
         ("Progress", job.array.as_ref().map(progress).unwrap_or_default()),
         ("Failed", job.array.as_ref().map(|array| indexes(&array.failed_indexes)).unwrap_or_default()),
+        ("First failure", job.array.as_ref().and_then(first_failure).unwrap_or_default()),
     ]
+}
+
+/// `index 7: rank 0 on n1: exit 9`.
+pub fn first_failure(array: &v1::ArrayProgress) -> Option<String> {
+    let attempt = array.first_failure.as_ref()?;
+    let how = match attempt.outcome() {
+        v1::AttemptOutcome::TimedOut => "it reached its max_runtime".into(),
+        _ => cause(attempt)?,
+    };
+    Some(format!("index {}: {how}", array.first_failed_index))
 }
 
 /// `197 of 200 succeeded, 1 failed, 2 running`.
@@ -137,12 +148,22 @@ fn rank_status(rank: &v1::Rank) -> String {
     if end.problem.is_empty() { status } else { format!("{status} ({})", end.problem) }
 }
 
-/// A title and the text, for the latest failure that left any.
+/// What the rank that an attempt ended for last wrote.
+pub fn last_words(attempt: &v1::Attempt) -> Option<&str> {
+    Some(culprit(attempt)?.end.as_ref()?.last_lines.trim_end()).filter(|lines| !lines.is_empty())
+}
+
+/// A title and the text, for the latest failure that left any, or for an array's first.
 pub fn last_lines(job: &v1::Job) -> Option<(String, &str)> {
+    if let Some(array) = &job.array {
+        let lines = last_words(array.first_failure.as_ref()?)?;
+        return Some((format!("Last lines of index {}", array.first_failed_index), lines));
+    }
     job.attempts.iter().rev().filter(|_| job.state() != v1::JobState::Succeeded).find_map(|attempt| {
-        let rank = culprit(attempt)?;
-        let lines = Some(rank.end.as_ref()?.last_lines.trim_end()).filter(|lines| !lines.is_empty())?;
-        Some((format!("Last lines of rank {} in attempt {}", rank.rank, attempt.number), lines))
+        Some((
+            format!("Last lines of rank {} in attempt {}", attempt.failed_rank?, attempt.number),
+            last_words(attempt)?,
+        ))
     })
 }
 

@@ -123,8 +123,7 @@ pub fn show(spec: &GroupSpec) -> v1::GroupSpec {
         retries,
         array: array.map(|array| array.to_string()).unwrap_or_default(),
         after: after.iter().map(show::group_ref).collect(),
-        warn_signal: warning
-            .map(|warning| v1::WarnSignal { signal: show::text(&warning.signal), before: Some(warning.before.into()) }),
+        warn_signal: warning.as_ref().map(show::warn_signal),
         in_group: in_group.as_ref().map(show::group_ref).unwrap_or_default(),
         in_bundles: in_bundles.map(|indexes| indexes.to_string()).unwrap_or_default(),
     }

@@ -12,7 +12,7 @@ use stook_client::{
 };
 use stook_runner::{
     Link,
-    messages::{End, Ending, News, Orders, Stop, TaskState, Warning},
+    messages::{End, Ending, News, Orders, Stop, TaskState, TimeLimit},
 };
 use tokio::time::Instant;
 
@@ -30,6 +30,8 @@ pub(super) struct Desk {
     /// Ranks that have not been passed on yet, and their assignments.
     waiting: HashSet<String>,
     assignments: Vec<Assignment>,
+    /// The limits that the keeper has yet to hear, each with the time at which it came.
+    limits: HashMap<String, (Instant, Option<v1::TimeLimit>)>,
     /// Ranks whose room may be another's by now, with the time of their SIGKILL. Nothing starts while there is one.
     overdue: HashMap<String, Instant>,
     /// Those of them that the server no longer knows.
@@ -48,6 +50,7 @@ impl Desk {
             changes: 0,
             waiting: HashSet::new(),
             assignments: Vec::new(),
+            limits: HashMap::new(),
             overdue: HashMap::new(),
             unlisted: HashSet::new(),
             reads: Reads::default(),
@@ -90,7 +93,7 @@ impl Desk {
     }
 
     pub fn obey(&mut self, orders: WorkResponse) {
-        let WorkResponse { whole, assignments, stops, forget, warnings, reads, controls } = orders;
+        let WorkResponse { whole, assignments, stops, forget, reads, controls } = orders;
         if whole {
             let assigned = assignments.iter().flat_map(launch::lease_ids);
             let listed: HashSet<&str> = assigned.chain(stops.iter().map(|stop| &*stop.lease_id)).collect();
@@ -101,6 +104,8 @@ impl Desk {
         stops.into_iter().for_each(|stop| self.stop(stop.lease_id, duration(stop.grace)));
         forget.into_iter().for_each(|id| self.disown(id));
         for assignment in assignments {
+            let limit = |id: &str| (id.into(), (Instant::now(), assignment.time_limit.clone()));
+            self.limits.extend(launch::lease_ids(&assignment).map(limit));
             let before = self.waiting.len();
             self.waiting
                 .extend(launch::lease_ids(&assignment).filter(|id| !self.ranks.contains_key(*id)).map(String::from));
@@ -108,9 +113,6 @@ impl Desk {
                 self.assignments.push(assignment);
             }
         }
-        let warning =
-            |warning: v1::Warning| Some(Warning { signal: signal_named(&warning.signal)?, task: warning.lease_id });
-        self.for_keeper.warnings.extend(warnings.into_iter().filter_map(warning));
         reads.into_iter().for_each(|read| self.reads.begin(read, &mut self.for_keeper));
         controls.into_iter().for_each(|control| self.reads.control(control, &mut self.for_keeper));
     }
@@ -136,6 +138,8 @@ impl Desk {
                 self.start(assignment);
             }
         }
+        let limits = self.limits.extract_if(|id, _| !self.waiting.contains(id));
+        self.for_keeper.time_limits.extend(limits.map(|(id, (came, limit))| time_limit(id, limit, came.elapsed())));
         if self.for_keeper != Orders::default() {
             link.send(&mem::take(&mut self.for_keeper));
         }
@@ -227,7 +231,20 @@ fn report(task: &TaskState) -> RankReport {
         cpus: usage.cpus,
         memory_bytes: usage.memory_bytes,
     });
-    RankReport { lease_id: task.id.clone(), end, master_port: task.port, r#use: measured }
+    let out_of_time = task.end.as_ref().is_some_and(|end| end.out_of_time);
+    RankReport { lease_id: task.id.clone(), end, master_port: task.port, r#use: measured, out_of_time }
+}
+
+fn time_limit(task: String, limit: Option<v1::TimeLimit>, age: Duration) -> TimeLimit {
+    let Some(limit) = limit else { return TimeLimit { task, ..TimeLimit::default() } };
+    let (warning, millis) = (limit.warning.unwrap_or_default(), |span: Duration| span.as_millis() as u64);
+    TimeLimit {
+        task,
+        left_millis: Some(millis(duration(limit.left).saturating_sub(age))),
+        grace_millis: millis(duration(limit.grace)),
+        warning_signal: signal_named(&warning.signal).unwrap_or_default(),
+        warn_before_millis: millis(duration(warning.before)),
+    }
 }
 
 fn signal_named(name: &str) -> Option<i32> {

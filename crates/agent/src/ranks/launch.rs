@@ -10,13 +10,12 @@ use std::{
 };
 
 use stook_client::v1::{Assignment, Lease, RankOrder};
-use stook_runner::messages::{End, Source, Task};
+use stook_runner::messages::{DEFAULT_PATH, End, Source, Task};
 use tokio::net::TcpSocket;
 
 use super::{Allowance, users::Account};
 use crate::environment::agents_environment;
 
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Below those of Kubernetes' node ports and of outgoing connections, one of which could take a port that was free.
 static PORTS: LazyLock<Range<u32>> = LazyLock::new(|| {
     let outgoing = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
@@ -124,7 +123,7 @@ fn of_rank(
     order: &RankOrder,
     port: u32,
 ) -> impl Iterator<Item = (&'static str, Option<String>)> {
-    let master = assignment.hosts.first().map_or("localhost", String::as_str);
+    let master = assignment.env.get("MASTER_ADDR").or(assignment.hosts.first()).map_or("localhost", String::as_str);
     let coordinator = if master.contains(':') { format!("[{master}]:{port}") } else { format!("{master}:{port}") };
     let always = [
         ("STOOK_JOB_ID", assignment.job_id.clone()),

@@ -64,6 +64,8 @@ enum Break {
     Keeper(io::Error),
     /// The node takes no jobs, and says this.
     Problem(String),
+    /// The work folder has been made anew.
+    NewEpoch,
 }
 
 impl Runner {
@@ -125,6 +127,7 @@ impl Runner {
                 }
                 Break::Server(error) => tracing::debug!("no orders: {error}"),
                 Break::Problem(problem) => self.complain(problem),
+                Break::NewEpoch => tracing::warn!("the work folder was removed, and has been made again"),
                 Break::Keeper(error) => {
                     tracing::error!("{error}; its jobs start again elsewhere or here");
                     self.replace_keeper().await;
@@ -136,6 +139,11 @@ impl Runner {
 
     async fn replace_keeper(&mut self) {
         loop {
+            if self.folder.is_removed()
+                && let Ok(folder) = WorkFolder::open(&self.settings.work_dir)
+            {
+                self.folder = folder;
+            }
             match reach_keeper(&self.folder, &self.settings).await {
                 Ok((link, news)) => {
                     (self.link, self.desk) = (link, Desk::new(news.tasks, self.settings.allowance));
@@ -148,7 +156,10 @@ impl Runner {
     }
 
     async fn stream(&mut self, client: &Client, hello: Hello) -> Result<Infallible, Break> {
-        self.join_cluster(&hello.cluster_id).await?;
+        if !self.folder.is_removed() {
+            self.join_cluster(&hello.cluster_id).await?;
+        }
+        let cluster_id = hello.cluster_id.clone();
         let hello = Hello { epoch: self.folder.epoch().into(), ..hello };
         let first = WorkRequest { hello: Some(hello), ranks: self.desk.whole_state(), logs: Vec::new() };
         let (mut stream, orders) = client.open_work(|| first.clone()).await.map_err(Break::Server)?;
@@ -159,10 +170,22 @@ impl Runner {
 
         let requests = stream.requests.clone();
         loop {
+            let is_removed = self.folder.is_removed();
+            if is_removed && !self.desk.any_runs() {
+                let renewed = self.renew_folder(&cluster_id).await;
+                renewed.map_err(|error| Break::Problem(format!("its work folder cannot be made again: {error}")))?;
+                // The next greeting then has these ranks, and the new epoch costs them nothing.
+                self.desk.pass_on(&mut self.link);
+                return Err(Break::NewEpoch);
+            }
             self.desk.pass_on(&mut self.link);
             let (stuck_at, is_stuck) =
                 self.desk.stuck_at().map_or((None, false), |time| (Some(time), time <= Instant::now()));
-            self.complain(if is_stuck { "processes of an earlier job cannot be killed".into() } else { String::new() });
+            self.complain(match () {
+                () if is_stuck => "processes of an earlier job cannot be killed".into(),
+                () if is_removed => "its work folder was removed, and is made again once its jobs have ended".into(),
+                () => String::new(),
+            });
             tokio::select! {
                 biased;
                 Ok(slot) = requests.reserve(), if self.desk.has_news() => slot.send(self.desk.news()),
@@ -172,6 +195,15 @@ impl Runner {
                 () = sleep_until(stuck_at.unwrap_or_else(Instant::now)), if stuck_at.is_some() && !is_stuck => {}
             }
         }
+    }
+
+    /// The old keeper leaves, as it has no task and loses its agent.
+    async fn renew_folder(&mut self, cluster_id: &str) -> io::Result<()> {
+        let folder = WorkFolder::open(&self.settings.work_dir)?;
+        folder.remember(CLUSTER, cluster_id)?;
+        self.link.close().await;
+        (self.link, self.folder) = (reach_keeper(&folder, &self.settings).await?.0, folder);
+        Ok(())
     }
 
     /// An agent that is pointed at the wrong server by mistake must not kill its jobs for being unknown there.

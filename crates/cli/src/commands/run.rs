@@ -1,6 +1,6 @@
 //! `stook run`.
 
-use std::path::PathBuf;
+use std::{os::unix::fs::FileTypeExt, path::PathBuf};
 
 use anyhow::bail;
 use clap::builder::Resettable;
@@ -17,6 +17,7 @@ use crate::{
     request::GroupFlags,
 };
 
+const OUTPUT_LOST: u8 = 74;
 const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
@@ -29,7 +30,8 @@ const INTERRUPTED: u8 = 130;
 The default bundle is CPU=1. Ctrl-C ends the job, and a lost connection does not.
 
 Exits with the status of the first rank that failed, 124 at the time limit, 143 if the job was
-cancelled, and 3 if it was not placed within --timeout.")]
+cancelled, 3 if it was not placed within --timeout, and 74 if it succeeded but a pipe or file
+did not get all of its output.")]
 #[command(mut_arg("count", |flag| flag.requires(Resettable::Reset)), mut_arg("selector", |flag| flag.requires(Resettable::Reset)))]
 #[command(mut_arg("in_group", |flag| flag.long("group").alias("in-group")))]
 pub struct Args {
@@ -106,8 +108,7 @@ async fn detach(client: &Client, group: &v1::Group, format: Format) -> Outcome {
         return Ok(conclude(client, group).await);
     }
     if !group.reasons.is_empty() {
-        let why = render::group::explanation(&group.explanation, &group.reasons);
-        output::note(&format!("Job {} waits ({}):\n{why}", name(group), render::verdict(group.verdict())));
+        output::note(&render::job::outlook(group));
     }
     Ok(exit::DONE)
 }
@@ -144,7 +145,20 @@ async fn attend(client: &Client, group: v1::Group, mut signals: Signals, tag: bo
     if format == Format::Json {
         output::unless_closed(output::print_json(&ended))?;
     }
-    Ok(conclude(client, &ended).await)
+    let status = conclude(client, &ended).await;
+    if status == exit::DONE && lines.has_dropped() && output_is_kept() {
+        output::note(&format!(
+            "Job {} succeeded, but part of its output was dropped before it was read.",
+            name(&ended)
+        ));
+        return Ok(OUTPUT_LOST.into());
+    }
+    Ok(status)
+}
+
+/// Whether a program may take standard output for the whole of it, unlike a terminal or `/dev/null`.
+fn output_is_kept() -> bool {
+    std::fs::metadata("/dev/stdout").is_ok_and(|file| !file.file_type().is_char_device())
 }
 
 async fn conclude(client: &Client, group: &v1::Group) -> std::process::ExitCode {

@@ -22,6 +22,9 @@ pub struct Lines {
     /// Several sources write at once, so only whole lines go out. Otherwise the bytes pass unchanged.
     mixed: bool,
     json: bool,
+    /// That of the last output, where each change of attempt is marked.
+    attempt: Option<u32>,
+    has_dropped: bool,
     unfinished: BTreeMap<Source, Vec<u8>>,
     /// For standard output and standard error.
     ready: [Vec<u8>; 2],
@@ -42,20 +45,36 @@ impl Lines {
             (several && filter.rank.is_none(), !spec.array.is_empty() && filter.array_index.is_none());
         let (unfinished, ready) = Default::default();
         let json = format == output::Format::Json;
-        Self { ranked, indexed: is_array && tag, mixed: ranked || is_array, json, unfinished, ready }
+        let attempt = (!is_array && filter.attempt.is_none()).then_some(1);
+        let (indexed, mixed) = (is_array && tag, ranked || is_array);
+        Self { ranked, indexed, mixed, json, attempt, has_dropped: false, unfinished, ready }
+    }
+
+    pub fn has_dropped(&self) -> bool {
+        self.has_dropped
     }
 
     pub fn write(&mut self, response: &v1::ReadLogsResponse) -> anyhow::Result<()> {
+        self.has_dropped |= response.dropped > 0;
         if self.json {
             return if response.group.is_some() { Ok(()) } else { output::print_json(response) };
         }
         if response.dropped > 0 {
             output::note(&format!(
-                "({} bytes of output on {} were dropped to bound its log.)",
+                "({} bytes of output on {} were dropped, as its log or its disk was full.)",
                 response.dropped, response.node
             ));
         }
         for chunk in &response.chunks {
+            if let Some(last) = self.attempt.filter(|last| *last != chunk.attempt) {
+                if last < chunk.attempt {
+                    self.finish()?
+                } else {
+                    self.flush()?
+                }
+                output::note(&format!("--- attempt {} ---", chunk.attempt));
+                self.attempt = Some(chunk.attempt);
+            }
             // What the two streams wrote in turn stays in turn where they lead to one place.
             if !self.ready[usize::from(!chunk.stderr)].is_empty() {
                 self.flush()?;

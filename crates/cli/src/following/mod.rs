@@ -76,8 +76,7 @@ impl Narrator {
             let reason = group.reasons.first().filter(|reason| reason.kind() != v1::ReasonKind::BacksOff);
             let news = reason.map(|reason| (group.verdict, reason.kind, reason.subject.clone()));
             if news.is_some() && news != told {
-                let why = render::group::explanation(&group.explanation, &group.reasons);
-                self.say(&format!("Job {} waits ({}):\n{why}", name(&group), render::verdict(group.verdict())));
+                self.say(&render::job::outlook(&group));
             }
             told = news;
             pause = if job.array.is_some() { REFRESH } else { REFRESH * 5 };

@@ -107,7 +107,10 @@ pub fn details(group: &v1::Group) -> String {
 /// `3 placed`, for a group that runs with some of its bundles.
 fn part_placed(group: &v1::Group) -> String {
     let placed = group.bundles.iter().filter(|bundle| !bundle.node.is_empty()).count();
-    when(group.state() == v1::GroupState::Created && placed < group.bundles.len(), format!("{placed} placed"))
+    when(
+        group.state() == v1::GroupState::Created && (1..group.bundles.len()).contains(&placed),
+        format!("{placed} placed"),
+    )
 }
 
 pub fn plan(spec: &v1::GroupSpec, plan: &v1::Plan) -> String {

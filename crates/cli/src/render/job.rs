@@ -26,18 +26,26 @@ pub fn brief_command(words: &[String]) -> String {
 
 /// The attempts, the ranks of the last, and what a failed rank last wrote.
 pub fn attempts(group: &v1::Group) -> String {
-    let Some((job, last)) = group.job.as_ref().and_then(|job| Some((job, job.attempts.last()?))) else {
-        return String::new();
-    };
+    let Some(job) = &group.job else { return String::new() };
     let upper = |columns: [&str; 5], rows: Vec<[String; 5]>| {
         table(columns.map(str::to_uppercase).each_ref().map(String::as_str), rows)
     };
     let lines = job_words::last_lines(job).map(|(title, lines)| section(&title, [lines.replace('\t', "    ")], ""));
+    let Some(last) = job.attempts.last() else { return lines.unwrap_or_default() };
     paragraphs([
         upper(job_words::ATTEMPT_COLUMNS, job.attempts.iter().map(job_words::attempt_row).collect_vec()),
         upper(job_words::RANK_COLUMNS, job_words::rank_rows(last).collect_vec()),
         lines.unwrap_or_default(),
     ])
+}
+
+/// Why a job waits, or what is coming for one that runs.
+pub fn outlook(group: &v1::Group) -> String {
+    let (name, why) = (group::name(group), group::explanation(&group.explanation, &group.reasons));
+    match group.verdict() {
+        v1::Verdict::Unspecified => format!("Job {name}:\n{why}"),
+        waits => format!("Job {name} waits ({}):\n{why}", verdict(waits)),
+    }
 }
 
 /// What a person is told when a job has ended. Empty for a single job that succeeded.
@@ -52,9 +60,12 @@ pub fn ending(group: &v1::Group) -> String {
         };
     };
     let mut lines = vec![format!("Array {name}: {}.", job_words::progress(array))];
-    if let Some(first) = array.failed_indexes.split([',', '-']).next().filter(|first| !first.is_empty()) {
+    if array.failed > 0 {
         lines.push(format!("Failed: {}", job_words::indexes(&array.failed_indexes)));
-        lines.push(format!("To see why: stook logs {} --index {first}", group.id));
+    }
+    lines.extend(job_words::first_failure(array).map(|first| format!("The first was {first}")));
+    if job_words::last_lines(job).is_some() {
+        lines.push(format!("To see its output: stook logs {} --index {}", group.id, array.first_failed_index));
     }
     if !array.unfinished_indexes.is_empty() {
         lines.push(format!("To run only what did not succeed: stook run --rerun {}", group.id));

@@ -7,6 +7,7 @@ mod kinds;
 use std::path::Path;
 
 pub use bundles::BundleFlags;
+use clap::builder::NonEmptyStringValueParser;
 pub use job::without_job;
 use job::{CommandFlag, EnvFlags, Retries, Warning};
 use kinds::{Kind, TimeLimit, time_limit};
@@ -110,7 +111,7 @@ group_fields! {
         #[command(flatten)]
         command: CommandFlag,
         /// The folder that the command runs in [default: this one]
-        #[arg(long, value_name = "FOLDER", help_heading = JOB)]
+        #[arg(long, value_name = "FOLDER", value_parser = NonEmptyStringValueParser::new(), help_heading = JOB)]
         workdir: Option<String>,
         #[command(flatten)]
         env: EnvFlags,
@@ -118,7 +119,7 @@ group_fields! {
         #[arg(long, value_name = "N", value_parser = Retries::parse, help_heading = JOB)]
         retries: Option<Retries>,
         /// One job for each index, such as 1-200 or 0-99:5,200; with %32 after it, at most 32 at once
-        #[arg(long, value_name = "INDEXES", help_heading = JOB)]
+        #[arg(long, value_name = "INDEXES", value_parser = NonEmptyStringValueParser::new(), help_heading = JOB)]
         array: Option<String>,
         /// Start once these jobs have succeeded; repeat it, or use commas
         #[arg(long, value_name = "JOB", value_delimiter = ',', help_heading = JOB)]
@@ -127,10 +128,10 @@ group_fields! {
         #[arg(long, value_name = "SIGNAL@TIME", value_parser = Warning::parse, help_heading = JOB)]
         warn_signal: Option<Warning>,
         /// Run in the room of this group: once in each of its bundles, or once for each --bundle
-        #[arg(long, value_name = "GROUP", help_heading = JOB)]
+        #[arg(long, value_name = "GROUP", value_parser = NonEmptyStringValueParser::new(), help_heading = JOB)]
         in_group: Option<String>,
         /// Only in these of that group's bundles, such as 0 or 2-5
-        #[arg(long, value_name = "INDEXES", help_heading = JOB)]
+        #[arg(long, value_name = "INDEXES", value_parser = NonEmptyStringValueParser::new(), help_heading = JOB)]
         in_bundles: Option<String>,
     }
     layout {

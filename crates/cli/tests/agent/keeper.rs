@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command, time::Duration};
 
 use stook_runner::{
     Link, User, WorkFolder,
-    messages::{Batch, End, Ending, LogLimits, News, Orders, Read, Stop, Task, TaskState, Warning},
+    messages::{Batch, End, Ending, LogLimits, News, Orders, Read, Stop, Task, TaskState, TimeLimit},
 };
 use tokio::time::timeout;
 
@@ -111,16 +111,23 @@ async fn an_end_is_told_as_a_shell_would_with_its_cause() {
         node.sh("signal", "kill -SEGV $$");
         node.start(node.task("program", &["no-such-program"]));
         node.start(Task { folder: "/no/such/folder".into(), ..node.task("folder", &["true"]) });
-        node.site.write("text", "touch ran");
-        assert!(node.site.program("chmod").args(["+x", "text"]).status().unwrap().success());
-        node.start(node.task("text", &["./text"]));
+        for (name, start) in
+            [("text", ""), ("crlf", "#!/bin/sh\r\n"), ("bom", "\u{feff}#!/bin/sh\n"), ("gone", "#! /no/python -u\n")]
+        {
+            node.site.write(name, format!("{start}touch ran"));
+            assert!(node.site.program("chmod").args(["+x", name]).status().unwrap().success());
+            node.start(node.task(name, &[&format!("./{name}")]));
+        }
         node.start(node.task("../name", &["true"]));
         for (id, ending, status, cause) in [
             ("exit", Ending::Exited, 7, ""),
             ("signal", Ending::Signaled, 139, ""),
             ("program", Ending::NotStarted, 127, "`no-such-program`"),
             ("folder", Ending::NotStarted, 126, "`/no/such/folder`"),
-            ("text", Ending::NotStarted, 126, "`./text`"),
+            ("text", Ending::NotStarted, 126, "`./text`: it is no program"),
+            ("crlf", Ending::NotStarted, 126, "CRLF"),
+            ("bom", Ending::NotStarted, 126, "byte order mark"),
+            ("gone", Ending::NotStarted, 126, "interpreter `/no/python`"),
             ("../name", Ending::NotStarted, 126, "id"),
         ] {
             let end = node.end(id).await;
@@ -164,8 +171,9 @@ async fn a_warning_reaches_the_program_within_a_wrapper() {
         let mut node = Node::new(mode).await;
         node.sh("t", r#"sh -c 'trap "exit 3" USR1; echo > up; while :; do sleep 0.05; done'; exit $(($? + 1))"#);
         node.await_lines("up", 1);
-        let warnings = vec![Warning { task: "t".into(), signal: signal_number("USR1") }];
-        node.link.send(&Orders { warnings, ..Orders::default() });
+        let (task, warning_signal, left_millis) = ("t".into(), signal_number("USR1"), Some(60_000));
+        let limit = TimeLimit { task, left_millis, grace_millis: 0, warning_signal, warn_before_millis: 59_900 };
+        node.link.send(&Orders { time_limits: vec![limit], ..Orders::default() });
         assert_eq!(node.end("t").await.status, 4, "{mode}");
     }
 }
@@ -206,12 +214,13 @@ async fn the_tasks_of_a_killed_keeper_are_ended_and_no_others() {
         let (mut node, mut neighbour) = (Node::new(mode).await, Node::new(mode).await);
         neighbour.sh("t", "echo > up; until [ -e go ]; do sleep 0.05; done");
         neighbour.await_lines("up", 1);
-        node.sh("t", "echo $PPID >> pids; setsid sleep 60 & echo $! >> pids; wait");
-        let pids = node.await_lines("pids", 2);
+        let child = "sh -c 'echo $$ >> pids; exec sleep 60' &";
+        node.sh("t", &format!("echo $PPID >> pids; setsid {child} env -i {child} (setsid env -i {child}); wait"));
+        let pids = node.await_lines("pids", 4);
         assert!(Command::new("sh").args(["-c", "kill -9 $0", &pids[0]]).status().unwrap().success());
         node.reconnect().await;
         assert_eq!(node.end("t").await.ending(), Ending::Lost);
-        assert!(!is_alive(&pids[1]), "{mode}");
+        assert!(!pids.iter().any(|pid| is_alive(pid)), "{mode}");
         neighbour.site.write("go", "");
         assert_eq!(neighbour.end("t").await.status, 0, "{mode}");
     }

@@ -41,7 +41,7 @@ fn a_job_passes_on_its_bytes_and_its_status() {
     assert_eq!(site.run("logs g").expect(0).stdout, done.stdout);
     let shown = site.run("group wait g --ended").expect(7).stdout;
     assert_has(&shown, &["FAILED, with exit status 7", "Last lines of rank 0", "\\u{1b}[1m", "Variables:  A, PATH"]);
-    assert_has(&site.ok("events --group g"), &["Attempt 1 failed, as rank 0 on `n0` exited with 7"]);
+    assert_has(&site.ok("events --group g"), &["Attempt 1 failed, as rank 0 on `n0` exited with 7", "\n    | $(x);y\\u{1b}"]);
     assert_has(&site.run("logs g --rank 1").expect(2).stderr, &["has 1 rank"]);
 
     assert_has(&site.run("run -- no-such-program").expect(127).stderr, &["`n0`", "no-such-program"]);
@@ -61,6 +61,8 @@ fn ranks_keep_their_lines_whole_and_are_retried_together() {
     let done = sh(&site, "--name g --bundle GPU=2 --count 2 --retries 1", script).expect(0);
     assert_eq!(sorted(&done.stdout), "0: try 1 | 0: try 2 | 1: try 1 | 1: try 2");
     assert_eq!(site.ok("logs g --rank 1 --attempt 2"), "try 2\n");
+    let both = Done::of(site.program("sh").args(["-c", "$0 logs g --rank 1 2>&1", crate::support::STOOK]), "");
+    assert_eq!(both.stdout, "try 1\n--- attempt 2 ---\ntry 2\n");
     assert_has(&site.ok("group explain g"), &["1 of 1 used", "rank 0 on n0: exit 5", "SUCCEEDED"]);
 }
 
@@ -83,6 +85,35 @@ fn an_array_names_what_failed_and_runs_only_that_again() {
     let again = site.run("run --rerun sweep --tag").expect(0);
     assert_eq!(sorted(&again.stdout), "[1] 1 | [20] 20 | [21] 21 | [40] 40 | [41] 41");
     assert_has(&site.run("run --rerun sweep").expect(1).stderr, &["has succeeded"]);
+}
+
+#[test]
+fn an_array_says_why_its_first_job_failed_and_counts_as_placed_while_it_runs() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 1);
+    let said = site.run("run --name typo --array 3-5%1 -- no-such-program").expect(127).stderr;
+    for text in [said, site.ok("group explain typo")] {
+        assert_has(&text, &["index 3: rank 0 on n0", "cannot run `no-such-program`"]);
+    }
+    let said = sh(&site, "--name slow --array 1 --max-runtime 1s", "sleep 60").expect(124).stderr;
+    assert_has(&said, &["index 1: it reached its max_runtime"]);
+
+    sh(&site, "--detach --name long --array 1-2", "sleep 60").expect(0);
+    assert_has(&site.ok("group wait long --timeout 30s"), &["CREATED", "RUNNING"]);
+    assert_eq!(site.ok("group list --state pending"), "No groups.\n");
+    site.ok("group remove long");
+    site.run("group wait long --ended").expect(143);
+}
+
+#[test]
+fn a_variable_that_the_node_sets_is_the_jobs_to_change_or_is_refused() {
+    let site = Site::new();
+    let _cluster = cluster(&site, 1);
+    let all = site.ok("run --array 1 --bundle GPU=1 -- env");
+    for name in all.lines().filter_map(|line| Some(line.split_once('=')?.0)).filter(|name| *name != "PWD") {
+        let done = site.run(&format!("run --env {name}=20001 -- /usr/bin/printenv {name}"));
+        assert!(done.stdout == "20001\n" || done.stderr.contains("stook sets this"), "{name}: {}", done.stderr);
+    }
 }
 
 #[test]
@@ -135,6 +166,11 @@ fn bad_input_names_its_cause_and_submits_nothing() {
         ("run", 2, "give a command after --"),
         ("run --array 0-1000000 -- true", 2, "array: 1000001 indexes pass the limit of 1000000"),
         ("run --array 9-1 -- true", 2, "ends before it begins"),
+        ("run --array= -- true", 2, "a value is required for '--array"),
+        ("run --group= -- true", 2, "a value is required for '--group"),
+        ("run --env RANK=5 -- true", 2, "env.RANK: stook sets this for each rank"),
+        ("run --env MASTER_PORT=abc -- true", 2, "`abc` is not a port number"),
+        ("run --group plain --strategy SPREAD -- true", 2, "bundles: a strategy or a topology needs them"),
         ("run --env NO_SUCH_VARIABLE -- true", 2, "`NO_SUCH_VARIABLE` is not set"),
         ("run --warn-signal USR1@1m -- true", 2, "needs a `max_runtime`"),
         ("run --max-runtime 1h --warn-signal KILL@1m -- true", 2, "`KILL` is not one of HUP"),
@@ -168,11 +204,15 @@ fn only_its_owner_and_admins_see_a_jobs_variables_and_output() {
 
     assert_has(&sh(&site, &be("bob"), "true").expect(1).stderr, &["stook access set bob --run-as"]);
     sh(&site, &format!("{} --name g --env KEY=sesame", be("ann")), "echo $KEY-out; false").expect(1);
+    sh(&site, &format!("{} --name a --array 1 --env KEY=sesame", be("ann")), "echo $KEY-out; false").expect(1);
     for (name, may) in [("ann", true), ("admin", true), ("bob", false), ("eye", false)] {
         let ask = |line: &str| site.run(&format!("{} --output json {line}", be(name)));
         let shown =
             ["group explain lab/g", "group list --all", "events"].map(|line| ask(line).expect(0).stdout).concat();
         assert_eq!([shown.contains("\"sesame\""), shown.contains("sesame-out")], [may; 2], "{name}: {shown}");
+        for line in ["events", "group explain lab/a"] {
+            assert_eq!(ask(line).expect(0).stdout.contains("sesame-out"), may, "{name}: {line}");
+        }
         ask("logs lab/g").expect((!may).into());
     }
 }

@@ -168,6 +168,67 @@ fn a_killed_keeper_costs_its_jobs_an_attempt_and_no_retry() {
 }
 
 #[test]
+fn a_node_warns_and_stops_a_job_on_time_without_its_agent_and_server() {
+    let site = Site::new();
+    let mut processes = [site.serve(""), worker(&site, "n", "")];
+    let script = r#"me=$STOOK_JOB_NAME; trap 'echo warned >> $me' USR1; trap 'echo stopped >> $me; exit 0' TERM
+        echo up >> $me; until [ -e go ]; do sleep 0.05; done"#;
+    site.await_output("node get n", "Runs jobs:");
+    for (name, at_first, later) in [("longer", "5s", "1h"), ("same", "6s", "6s"), ("shorter", "1h", "6s")] {
+        sh(&site, &format!("--detach --name {name} --max-runtime {at_first} --warn-signal USR1@1s"), script).expect(0);
+        site.ok(&format!("group update {name} --max-runtime {later}"));
+    }
+    // Orders keep their order, so the node has heard of the updates by the end of this.
+    sh(&site, "", "true").expect(0);
+    processes.iter_mut().for_each(kill);
+    for name in ["same", "shorter"] {
+        eventually("the job is stopped", || lines(&site, name) == ["up", "warned", "stopped"]);
+    }
+    site.write("go", "");
+    let _processes = [site.serve(""), worker(&site, "n", "")];
+    for (name, status) in [("longer", 0), ("same", 124), ("shorter", 124)] {
+        site.run(&format!("group wait {name} --ended --timeout 60s")).expect(status);
+    }
+    assert_eq!(lines(&site, "longer"), ["up"]);
+}
+
+#[test]
+fn a_node_whose_agent_has_exited_gets_no_job() {
+    let site = Site::new();
+    let _server = site.serve("--heartbeat-interval 1m --node-timeout 10m");
+    let mut agents = ["n0", "n1"].map(|name| worker(&site, name, ""));
+    ["n0", "n1"].iter().for_each(|name| site.await_output(&format!("node get {name}"), "Runs jobs:"));
+    site.ok("group create --name pair --bundle CPU=1 --count 2 --strategy STRICT_SPREAD --wait 30s");
+    kill(&mut agents[0]);
+    site.await_output("node get n0", "SILENT");
+    for flags in ["", "--group pair --bundle CPU=1"] {
+        assert_eq!(sh(&site, flags, "echo $STOOK_HOSTS $STOOK_ATTEMPT").expect(0).stdout, "n1 1\n");
+    }
+    let said = sh(&site, "--detach --name both --group pair", "true").expect(0).stderr;
+    assert!(said.contains("silent node `n0`"), "{said}");
+    agents[0] = worker(&site, "n0", "");
+    site.run("group wait both --ended --timeout 60s").expect(0);
+}
+
+#[test]
+fn a_work_folder_that_is_removed_is_made_again() {
+    let site = Site::new();
+    let _server = site.serve("--agent --work-dir work --resources CPU=2");
+    sh(&site, "", "true").expect(0);
+    fs::remove_dir_all(site.path("work")).unwrap();
+    assert_eq!(sh(&site, "", "echo $STOOK_ATTEMPT").expect(0).stdout, "1\n");
+
+    sh(&site, "--detach --name busy", "touch up; until [ -e go ]; do sleep 0.05; done; exit 5").expect(0);
+    eventually("the job runs", || site.path("up").exists());
+    fs::remove_dir_all(site.path("work")).unwrap();
+    sh(&site, "--detach --name next", "echo kept").expect(0);
+    site.await_output("group explain next", "work folder was removed");
+    site.write("go", "");
+    site.run("group wait busy --ended --timeout 60s").expect(5);
+    assert_eq!(site.ok("logs next --follow"), "kept\n");
+}
+
+#[test]
 fn a_new_cluster_gets_no_output_or_status_of_the_last_ones_jobs() {
     let site = Site::new();
     let mut server = site.serve("--agent --work-dir work");
@@ -195,7 +256,8 @@ fn a_reader_that_stalls_holds_up_neither_its_job_nor_another() {
 
     let read = reader.wait_with_output().unwrap();
     let said = String::from_utf8_lossy(&read.stderr);
-    assert!(read.status.success() && read.stdout.ends_with(b"last\n") && said.contains("dropped"), "{said}");
+    assert!(read.stdout.ends_with(b"last\n") && said.contains("dropped"), "{said}");
+    assert_eq!(read.status.code(), Some(74), "a pipeline must not take the output for whole");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{Declining, EndKind, JobRank, JobReason, Outcome, Setback, Span};
+use crate::{Declining, EndKind, JobRank, JobReason, Outcome, Setback, Span, counted};
 
 impl Display for JobReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -11,6 +11,12 @@ impl Display for JobReason {
             Self::BacksOff { wait, .. } => write!(f, "It has failed, and joins the queue again in {}.", Span(*wait)),
             Self::HostNotPlaced(group) => write!(f, "It runs in group `{group}`, which is not placed."),
             Self::HostFull(group) => write!(f, "It runs in group `{group}`, whose bundles have too little room left."),
+            Self::HostTooSmall { host, fit, ranks } => write!(
+                f,
+                "It runs in group `{host}`, whose bundles hold {fit} of its {} even when idle, given its amounts, \
+                 selectors and layout.",
+                counted(*ranks, "rank")
+            ),
             Self::Declined { nodes, why } => {
                 let (subject, takes) = if nodes.count == 1 { ("Node", "takes") } else { ("Nodes", "take") };
                 write!(f, "{subject} {nodes} {takes} no ")?;

@@ -4,9 +4,9 @@ use std::{fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use crate::{Footprint, Invalid, excerpt, limits};
+use crate::{Footprint, Invalid, Setback, excerpt, limits};
 
-/// Rising numbers, written as `1-100:2,205`. Each has a *position* in the list, from 0.
+/// Distinct numbers, written as `1-100:2,205`. Each has a *position* in the list, from 0, range after range.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Indexes(Arc<[Stride]>);
 
@@ -52,9 +52,12 @@ impl Indexes {
             return Err(Invalid::new(format!("{count} indexes pass the limit of {limit}")));
         }
         strides.sort_unstable_by_key(|stride| stride.first);
-        match strides.windows(2).find(|pair| pair[1].first <= pair[0].last) {
-            Some(pair) => Err(Invalid::new(format!("two ranges overlap at {}", pair[1].first))),
-            None => Ok(Self::number(strides)),
+        let interleaves = strides.windows(2).any(|pair| pair[1].first <= pair[0].last);
+        let indexes = Self::number(strides);
+        let repeat = || indexes.iter().sorted_unstable().tuple_windows().find(|(a, b)| a == b);
+        match interleaves.then(repeat).flatten() {
+            Some((index, _)) => Err(Invalid::new(format!("two ranges overlap at {index}"))),
+            None => Ok(indexes),
         }
     }
 
@@ -84,11 +87,11 @@ impl Indexes {
         self.0.iter().flat_map(|stride| (stride.first..=stride.last).step_by(stride.step as usize))
     }
 
-    /// Those at rising `positions`.
+    /// Those at distinct `positions`.
     #[must_use]
     pub fn pick(&self, positions: impl Iterator<Item = u32>) -> Self {
         let mut strides: Vec<Stride> = Vec::new();
-        for index in positions.map(|position| self.at(position)) {
+        for index in positions.map(|position| self.at(position)).sorted_unstable() {
             match strides.as_mut_slice() {
                 [.., run] if run.first < run.last && index - run.last == run.step => run.last = index,
                 [.., one] if one.first == one.last && index - one.last == 1 => one.last = index,
@@ -178,6 +181,8 @@ pub struct Progress {
     pub cancelled: Marks,
     /// That of the first member that did not succeed, and else 0.
     pub status: u8,
+    /// The index of the member that failed first, and how its last attempt ended.
+    pub first_failure: Option<(u32, Arc<Setback>)>,
 }
 
 impl Progress {
@@ -198,7 +203,9 @@ mod tests {
         let array = Array::parse("20, 1-10:4 ,12-13%2").unwrap();
         assert_eq!(array.indexes.iter().collect_vec(), [1, 5, 9, 12, 13, 20]);
         assert_eq!((array.indexes.at(4), array.to_string()), (13, "1-9:4,12-13,20%2".into()));
+        assert_eq!(Indexes::parse("2-6:2,1-5:2").unwrap().iter().collect_vec(), [1, 3, 5, 2, 4, 6]);
         for (text, problem) in [
+            ("1-9:2,2,4-10:3", "overlap at 7"),
             ("0-1000000", "1000001 indexes pass the limit of 1000000"),
             ("0-4294967295", "4294967296 indexes"),
             ("99999999999", "limit of 4294967295"),
@@ -218,10 +225,10 @@ mod tests {
 
         #[test]
         fn picked_indexes_read_back(positions in proptest::collection::btree_set(0..70_u32, 1..40)) {
-            let (all, mut marks) = (Indexes::parse("3-40,50-200:3").unwrap(), Marks::default());
+            let (all, mut marks) = (Indexes::parse("3-40,50-100:3,51-200:3").unwrap(), Marks::default());
             positions.iter().for_each(|position| marks.insert(*position));
             let read = Indexes::parse(&all.pick(marks.iter()).to_string()).unwrap();
-            prop_assert_eq!(read.iter().collect_vec(), positions.iter().map(|at| all.at(*at)).collect_vec());
+            prop_assert_eq!(read.iter().collect_vec(), positions.iter().map(|at| all.at(*at)).sorted().collect_vec());
         }
     }
 }

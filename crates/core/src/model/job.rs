@@ -10,6 +10,10 @@ pub const LOST_STATUS: u8 = 75;
 pub const TIMED_OUT_STATUS: u8 = 124;
 pub const CANCELLED_STATUS: u8 = 143;
 
+/// How much of a rank's last lines a `Setback` has. The history may hold very many of those.
+const SETBACK_LINES: usize = 5;
+const SETBACK_BYTES: usize = 512;
+
 /// The part of a group's record that only a job has.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Job {
@@ -52,7 +56,6 @@ pub struct Attempt {
     pub ranks: Arc<[JobRank]>,
     /// 0 until rank 0's node has chosen it, and where no other node needs it.
     pub master_port: u16,
-    pub warned: bool,
     /// Tells the placement that it began on from a later one.
     pub placement: u64,
 }
@@ -116,13 +119,15 @@ pub struct JobCounts {
     pub arrays: u32,
 }
 
-/// What the decision record says of an attempt that did not succeed.
+/// What the decision record, and a job's array, keep of an attempt that did not succeed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Setback {
     pub attempt: u32,
     pub outcome: Outcome,
-    /// Without its last lines.
+    /// With only the end of its last lines.
     pub culprit: Option<JobRank>,
+    /// The job's, who may read those.
+    pub owner: Name,
 }
 
 /// Why a job waits, beyond what could keep any group waiting.
@@ -135,6 +140,12 @@ pub enum JobReason {
     },
     HostNotPlaced(GroupName),
     HostFull(GroupName),
+    /// Even if nothing else ran in the host, only `fit` of the job's `ranks` would.
+    HostTooSmall {
+        host: GroupName,
+        fit: usize,
+        ranks: usize,
+    },
     /// `nodes` take work, but not this job. `why` is that of the first.
     Declined {
         nodes: Few<Name>,
@@ -172,6 +183,19 @@ impl Attempt {
         Some(&self.ranks[position])
     }
 
+    /// `None` unless it has ended without success.
+    pub fn setback(&self, owner: &Name) -> Option<Setback> {
+        let outcome = self.ended_at.and(self.outcome).filter(|outcome| *outcome != Outcome::Succeeded)?;
+        let mut culprit = self.culprit().cloned();
+        if let Some(end) = culprit.as_mut().and_then(|rank| rank.end.as_mut()).map(Arc::make_mut) {
+            let text = end.last_lines.trim_end();
+            let start = text.rmatch_indices('\n').nth(SETBACK_LINES - 1).map_or(0, |(place, _)| place + 1);
+            end.last_lines =
+                text[text.ceil_char_boundary(start.max(text.len().saturating_sub(SETBACK_BYTES)))..].into();
+        }
+        Some(Setback { attempt: self.number, outcome, culprit, owner: owner.clone() })
+    }
+
     pub(crate) fn position_of(&self, lease: LeaseId) -> Option<usize> {
         self.ranks.binary_search_by_key(&lease, |rank| rank.lease).ok()
     }
@@ -201,7 +225,9 @@ impl Job {
 impl Footprint for Job {
     fn footprint(&self) -> usize {
         let texts = |rank: &JobRank| rank.end.as_ref().map_or(0, |end| end.problem.len() + end.last_lines.len());
-        let ranks = self.attempts.iter().flat_map(|attempt| &*attempt.ranks);
+        let quoted =
+            self.array.iter().flat_map(|progress| &progress.first_failure).flat_map(|(_, first)| &first.culprit);
+        let ranks = self.attempts.iter().flat_map(|attempt| &*attempt.ranks).chain(quoted);
         let marks = self.array.iter().flat_map(|progress| [&progress.failed, &progress.cancelled]);
         ranks.map(|rank| size_of::<JobRank>() + texts(rank)).sum::<usize>()
             + marks.map(|marks| size_of_val(&marks.0[..])).sum::<usize>()
@@ -245,6 +271,12 @@ impl Group {
                 || job.array.as_ref().is_some_and(|array| array.running > 0)
         };
         self.state.is_waiting() && self.job.as_deref().is_some_and(|job| !runs(job))
+    }
+
+    /// An array or a guest holds no room of its own, and counts as placed while it runs.
+    pub fn shown_state(&self) -> GroupState {
+        let runs = self.state == GroupState::Pending && self.job.is_some() && !self.job_waits();
+        if runs { GroupState::Created } else { self.state }
     }
 
     pub fn member(&self) -> Option<Member> {

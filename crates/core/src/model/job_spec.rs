@@ -2,10 +2,42 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use crate::{Array, Footprint, GroupRef, GroupSpec, Indexes, Invalid, Name, excerpt, limits};
+use crate::{Array, Footprint, GroupRef, GroupSpec, Indexes, Invalid, Layout, Name, excerpt, limits};
 
 /// Those that a program can catch, and that mean the same on every node.
 pub const WARNING_SIGNALS: [&str; 9] = ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "URG", "XCPU"];
+
+/// A node gives each rank these, so a job's own value would be lost.
+const SET_FOR_EACH_RANK: [&str; 28] = [
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "NODE_RANK",
+    "PET_NNODES",
+    "PET_NODE_RANK",
+    "PET_MASTER_ADDR",
+    "PET_MASTER_PORT",
+    "JAX_COORDINATOR_ADDRESS",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "STOOK_ARRAY_INDEX",
+    "STOOK_ATTEMPT",
+    "STOOK_CPUS",
+    "STOOK_GPU_UUIDS",
+    "STOOK_GROUP_ID",
+    "STOOK_HOSTS",
+    "STOOK_JOB_ID",
+    "STOOK_JOB_NAME",
+    "STOOK_LEASE_ID",
+    "STOOK_MASTER_ADDR",
+    "STOOK_NODE_DEVICES",
+    "STOOK_RANK",
+    "STOOK_WORLD_SIZE",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct JobSpec {
@@ -54,6 +86,10 @@ impl JobSpec {
         if self.in_bundles.is_some() && self.in_group.is_none() {
             return refuse("in_bundles", "needs `in_group`".into());
         }
+        if group.bundles.is_empty() && group.layout != Layout::default() {
+            let problem = "a strategy or a topology needs them; without, a rank runs in each of the group's bundles";
+            return refuse("bundles", problem.into());
+        }
         match (&self.warning, group.max_runtime) {
             (Some(_), None) => refuse("warn_signal", "needs a `max_runtime` to warn of".into()),
             (Some(warning), Some(limit)) if warning.before >= limit => refuse(
@@ -83,9 +119,17 @@ impl JobSpec {
             check(word, 0, limits::WORD_BYTES).map_err(|invalid| invalid.under(format_args!("command[{position}]")))?;
         }
         for (name, value) in self.env.iter() {
-            let checked = match name.is_empty() || name.contains(|c: char| c == '=' || c.is_control()) {
-                true => Err(Invalid::new("a variable's name may not be empty, or hold `=` or a control character")),
-                false => check(value, name.len() + 1, limits::WORD_BYTES),
+            let checked = match name.as_str() {
+                _ if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control()) => {
+                    Err(Invalid::new("a variable's name may not be empty, or hold `=` or a control character"))
+                }
+                name if SET_FOR_EACH_RANK.contains(&name) => {
+                    Err(Invalid::new("stook sets this for each rank; leave it out, or set it in the command"))
+                }
+                "MASTER_PORT" if value.parse::<u16>().is_err() => {
+                    Err(Invalid::new(format!("`{}` is not a port number", excerpt(value))))
+                }
+                _ => check(value, name.len() + 1, limits::WORD_BYTES),
             };
             checked.map_err(|invalid| invalid.under(excerpt(name)).under("env"))?;
         }

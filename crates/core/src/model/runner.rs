@@ -115,6 +115,14 @@ pub struct RankReport {
     pub end: Option<Arc<RankEnd>>,
     pub master_port: u16,
     pub usage: Option<RankUse>,
+    /// Its node stopped it at its time limit.
+    pub out_of_time: bool,
+}
+
+impl RankReport {
+    pub fn new(lease: LeaseId, end: Option<Arc<RankEnd>>) -> Self {
+        Self { lease, end, master_port: 0, usage: None, out_of_time: false }
+    }
 }
 
 /// What one node should do. All of it is safe to hear twice.
@@ -123,8 +131,6 @@ pub struct Orders {
     pub assignments: Vec<Assignment>,
     /// Each with the grace that is left.
     pub stops: Vec<(LeaseId, Duration)>,
-    /// Each with its signal.
-    pub warnings: Vec<(LeaseId, Name)>,
 }
 
 /// Ranks of the running attempt of `group`, all on one node.
@@ -135,4 +141,7 @@ pub struct Assignment {
     pub name: Name,
     pub one_gpu_each: bool,
     pub ranks: Vec<(u32, LeaseView)>,
+    /// Until its `max_runtime` is up. Its node then stops it, with `grace`.
+    pub time_left: Option<Duration>,
+    pub grace: Duration,
 }

@@ -45,6 +45,7 @@ impl Scheduler {
         }
         if group.known_end() != before.known_end() {
             self.renew_drain_notices(&group);
+            self.resend_orders(&group);
         }
         self.settle();
         Ok(self.group(id).map_or(group, Arc::clone))

@@ -3,6 +3,7 @@
 //! Invariant: the links follow from the records, as `follow` sees every change to one.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     ops::RangeInclusive,
@@ -30,6 +31,18 @@ pub struct Members {
     pub running: BTreeSet<GroupId>,
 }
 
+/// Among the guests of a host, the least goes first.
+pub type Turn = (Reverse<i32>, Time, GroupId);
+const FIRST_TURN: Turn = (Reverse(i32::MAX), Time(0), GroupId(0));
+const LAST_TURN: Turn = (Reverse(i32::MIN), Time(u64::MAX), GroupId(u64::MAX));
+
+/// The host, the class and the turn of a guest that does not run.
+type WaitingGuest = (GroupId, u64, Turn);
+
+pub fn turn(guest: &Group) -> Turn {
+    (Reverse(guest.priority), guest.created_at, guest.id)
+}
+
 #[derive(Debug, Default)]
 pub struct Jobs {
     stale: BTreeSet<GroupId>,
@@ -38,8 +51,7 @@ pub struct Jobs {
     /// Jobs whose leases must be looked at too.
     disturbed: HashSet<GroupId>,
     pub followers: Links,
-    /// Those that do not run, each after its host and its class.
-    guests: BTreeSet<(GroupId, u64, GroupId)>,
+    guests: BTreeSet<WaitingGuest>,
     arrays: HashMap<GroupId, Members>,
     pub counts: JobCounts,
     /// How many ranks in a row each node has failed to start.
@@ -53,20 +65,26 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
 }
 
 /// Guests of one class need the same room, so while the first of them finds none the rest can sleep.
-fn as_waiting_guest(group: &Group) -> Option<(GroupId, u64, GroupId)> {
+fn as_waiting_guest(group: &Group) -> Option<WaitingGuest> {
     let job = group.job.as_ref().filter(|job| job.running().is_none() && !group.is_over())?;
     let (host, mut class) = (job.host?, DefaultHasher::new());
     let (in_bundles, is_ready) = (&group.spec.job.as_ref()?.in_bundles, !job.is_held() && job.array.is_none());
-    (&group.spec.bundles, in_bundles, &group.owner, &job.run_as, is_ready).hash(&mut class);
-    Some((host, class.finish(), group.id))
+    (&group.spec.bundles, &group.spec.layout, in_bundles, &group.owner, &job.run_as, is_ready).hash(&mut class);
+    Some((host, class.finish(), turn(group)))
+}
+
+fn firsts(guests: &BTreeSet<WaitingGuest>, hosts: RangeInclusive<GroupId>) -> impl Iterator<Item = Turn> {
+    let first = guests.range((*hosts.start(), 0, FIRST_TURN)..).next();
+    let next = |(host, class, _): &&WaitingGuest| guests.range((*host, *class, LAST_TURN)..).next();
+    std::iter::successors(first, next).take_while(move |(host, ..)| hosts.contains(host)).map(|(.., turn)| *turn)
 }
 
 impl Jobs {
     /// Follows any group from one record to the next.
     pub fn follow(&mut self, before: Option<&Group>, group: &Group) {
         if group.state.is_removed() {
-            let of_host = self.guests.range((group.id, 0, GroupId(0))..).take_while(|(host, ..)| *host == group.id);
-            self.stale.extend(of_host.map(|(.., guest)| guest));
+            let of_host = self.guests.range((group.id, 0, FIRST_TURN)..).take_while(|(host, ..)| *host == group.id);
+            self.stale.extend(of_host.map(|(.., (.., guest))| guest));
         } else {
             self.wake_guests(group.id);
         }
@@ -136,21 +154,21 @@ impl Jobs {
         self.disturbed.remove(&job)
     }
 
+    pub fn has_guests(&self) -> bool {
+        !self.guests.is_empty()
+    }
+
+    /// The first of each class that waits for room in `host`.
+    pub fn first_guests(&self, host: GroupId) -> impl Iterator<Item = Turn> {
+        firsts(&self.guests, host..=host)
+    }
+
     pub fn wake_guests(&mut self, host: GroupId) {
-        self.wake_first_guests(host..=host);
+        self.stale.extend(firsts(&self.guests, host..=host).map(|(.., guest)| guest));
     }
 
     pub fn wake_all_guests(&mut self) {
-        self.wake_first_guests(GroupId(0)..=GroupId(u64::MAX));
-    }
-
-    fn wake_first_guests(&mut self, hosts: RangeInclusive<GroupId>) {
-        let first = self.guests.range((*hosts.start(), 0, GroupId(0))..).next();
-        let next = |(host, class, _): &&(GroupId, u64, GroupId)| {
-            self.guests.range((*host, *class, GroupId(u64::MAX))..).next()
-        };
-        let firsts = std::iter::successors(first, next).take_while(|(host, ..)| hosts.contains(host));
-        self.stale.extend(firsts.map(|(.., guest)| guest));
+        self.stale.extend(firsts(&self.guests, GroupId(0)..=GroupId(u64::MAX)).map(|(.., guest)| guest));
     }
 
     pub fn take_stale(&mut self) -> Option<GroupId> {

@@ -12,7 +12,7 @@ pub enum Timer {
     LeaseExpiry(LeaseId),
     MaxRuntime(GroupId),
     KeepAlive(GroupId),
-    /// A job's back-off is over, or its ranks are to be warned.
+    /// A job's back-off is over.
     Job(GroupId),
     /// A node that was barred from jobs gets another chance.
     Pardon,

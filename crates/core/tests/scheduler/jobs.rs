@@ -42,6 +42,27 @@ impl Rig {
         self.try_submit(spec, Submission::default()).unwrap().id
     }
 
+    /// An empty `text` takes the host's bundles whole.
+    fn guest(
+        &mut self,
+        host: GroupId,
+        name: &str,
+        text: &str,
+        amend: impl FnOnce(&mut GroupSpec),
+    ) -> Result<Arc<Group>, Refusal> {
+        let mut spec = job(name, "CPU=1", JobSpec { in_group: Some(GroupRef::Id(host)), ..JobSpec::default() });
+        spec.bundles = if text.is_empty() { Bundles::default() } else { bundles(text) };
+        amend(&mut spec);
+        self.try_submit(spec, Submission { host: Some(host), ..Submission::default() })
+    }
+
+    /// The nodes of the ranks that run.
+    fn ranks(&self, name: &str) -> String {
+        let job = self.job(name);
+        let ranks = job.running().into_iter().flat_map(|attempt| &*attempt.ranks);
+        ranks.map(|rank| rank.host.name.as_str()).collect::<Vec<_>>().join(" ")
+    }
+
     fn job(&self, name: &str) -> Arc<Job> {
         self.get(name).job.clone().unwrap()
     }
@@ -55,9 +76,7 @@ impl Rig {
         let lease = self.scheduler.ranks_on(node)[0];
         let stopped = self.orders(node).stops.iter().any(|(other, _)| *other == lease);
         let end = RankEnd { kind, status, stopped, problem: "the disk is full".into(), last_lines: "bye".into() };
-        self.step(|s| {
-            s.report_ranks(node, &[RankReport { lease, end: Some(end.into()), master_port: 0, usage: None }])
-        });
+        self.step(|s| s.report_ranks(node, &[RankReport::new(lease, Some(end.into()))]));
     }
 
     fn exit(&mut self, node: &str, status: u8) {
@@ -82,7 +101,7 @@ fn other_nodes_wait_for_the_masters_port_and_one_failure_stops_all() {
     rig.add("next", "GPU=1 x2");
     assert_eq!((rig.orders("a").assignments.len(), rig.orders("b").assignments.len()), (1, 0));
     let lease = rig.scheduler.ranks_on("a")[0];
-    rig.step(|s| s.report_ranks("a", &[RankReport { lease, end: None, master_port: 29_000, usage: None }]));
+    rig.step(|s| s.report_ranks("a", &[RankReport { master_port: 29_000, ..RankReport::new(lease, None) }]));
     assert_eq!(rig.orders("b").assignments[0].ranks[0].0, 1);
 
     rig.exit("b", 9);
@@ -145,17 +164,28 @@ fn a_rank_that_fails_for_a_node_not_yet_known_lost_uses_no_retry() {
 }
 
 #[test]
-fn a_time_limit_is_warned_of_and_is_never_success() {
+fn a_node_that_stops_a_rank_at_its_limit_before_the_server_does_ends_the_job() {
     let mut rig = cluster("a CPU=1");
-    let warning = Some(WarnSignal { signal: "USR1".into(), before: secs(10) });
     rig.submit(GroupSpec {
         max_runtime: Some(secs(60)),
-        ..job("g", "CPU=1", JobSpec { warning, retries: 1, ..JobSpec::default() })
+        ..job("g", "CPU=1", JobSpec { retries: 1, ..JobSpec::default() })
+    });
+    let lease = rig.scheduler.ranks_on("a")[0];
+    let end =
+        RankEnd { kind: EndKind::Exited, status: 0, stopped: true, problem: Name::new(), last_lines: Name::new() };
+    rig.step(|s| s.report_ranks("a", &[RankReport { out_of_time: true, ..RankReport::new(lease, Some(end.into())) }]));
+    assert_eq!((rig.get("g").outcome(), rig.job("g").exit_status), (Some(Outcome::TimedOut), Some(124)));
+}
+
+#[test]
+fn a_time_limit_goes_to_the_node_and_is_never_success() {
+    let mut rig = cluster("a CPU=1");
+    rig.submit(GroupSpec {
+        max_runtime: Some(secs(60)),
+        ..job("g", "CPU=1", JobSpec { retries: 1, ..JobSpec::default() })
     });
     rig.until(49);
-    assert_eq!(rig.orders("a").warnings, []);
-    rig.until(50);
-    assert_eq!(rig.orders("a").warnings[0].1, "USR1");
+    assert_eq!(rig.orders("a").assignments[0].time_left, Some(secs(11)));
     rig.until(60);
     assert_eq!(rig.job("g").exit_status, None);
     rig.exit("a", 0);
@@ -170,7 +200,7 @@ fn a_job_that_ended_while_the_server_was_down_past_its_limit_keeps_its_status() 
     rig.until(100);
     let end =
         RankEnd { kind: EndKind::Exited, status: 0, stopped: false, problem: Name::new(), last_lines: Name::new() };
-    let report = RankReport { lease, end: Some(end.into()), master_port: 0, usage: None };
+    let report = RankReport::new(lease, Some(end.into()));
     rig.step(|s| s.greet_runner("a", "1".into(), vec![report])).unwrap();
     assert_eq!(rig.get("g").outcome(), Some(Outcome::Succeeded));
 }
@@ -243,12 +273,8 @@ fn a_job_starts_after_others_succeed_and_ends_if_one_does_not() {
 #[test]
 fn guests_share_their_hosts_bundles_and_end_with_it() {
     let mut rig = cluster("a GPU=2; b GPU=2");
-    let host = Some(rig.add("host", "GPU=2 x2"));
-    let guest = |rig: &mut Rig, name, text: &str| {
-        let mut spec = job(name, "CPU=1", JobSpec { in_group: host.map(GroupRef::Id), ..JobSpec::default() });
-        spec.bundles = if text.is_empty() { Bundles::default() } else { bundles(text) };
-        rig.try_submit(spec, Submission { host, ..Submission::default() })
-    };
+    let host = rig.add("host", "GPU=2 x2");
+    let guest = |rig: &mut Rig, name, text| rig.guest(host, name, text, |_| ());
     guest(&mut rig, "part", "GPU=1 x3").unwrap();
     guest(&mut rig, "whole", "").unwrap();
     assert_says(guest(&mut rig, "large", "GPU=3").unwrap_err(), &["no bundle that is large enough"]);
@@ -258,6 +284,60 @@ fn guests_share_their_hosts_bundles_and_end_with_it() {
     rig.remove("host");
     ["a", "b"].into_iter().for_each(|node| rig.exit(node, 0));
     assert!(matches!(rig.get("whole").state, GroupState::Removed { cause: RemovalCause::HostRemoved, .. }));
+}
+
+#[test]
+fn a_guest_is_passed_by_lower_priority_never_and_by_its_own_only_for_a_while() {
+    for (priority, waited, is_passed) in [(9, 0, false), (0, 59, true), (0, 60, false)] {
+        let mut rig = cluster("a GPU=2 CPU=1");
+        let host = rig.add("host", "GPU=2 CPU=1");
+        rig.guest(host, "first", "GPU=1", |_| ()).unwrap();
+        rig.guest(host, "never", "GPU=1 x3", |spec| spec.priority = 10).unwrap();
+        rig.guest(host, "large", "GPU=2", |spec| spec.priority = priority).unwrap();
+        rig.until(waited);
+        rig.guest(host, "small", "GPU=1", |_| ()).unwrap();
+        rig.guest(host, "other", "CPU=1", |_| ()).unwrap();
+        assert_eq!((rig.ranks("small") == "a", rig.ranks("other")), (is_passed, "a".into()), "{priority} {waited}");
+        if !is_passed {
+            assert_says(rig.explain("small"), &["held for `large`"]);
+            rig.exit("a", 0);
+            assert_eq!([rig.ranks("large"), rig.ranks("small")], ["a", ""]);
+        }
+    }
+}
+
+#[test]
+fn a_guest_keeps_its_layout_or_says_that_it_never_can() {
+    use Strategy::*;
+    for (text, strategy, nodes) in [
+        ("GPU=1 x2", Pack, "a a"),
+        ("GPU=1 x2", StrictSpread, "a b"),
+        ("GPU=1 x3", Spread, "a b a"),
+        ("GPU=1 x3", StrictPack, "b b b"),
+        ("GPU=1; GPU=2; GPU=2", Pack, "b a b"),
+        ("GPU=1 x3", StrictSpread, ""),
+        ("GPU=1 x6", Pack, ""),
+    ] {
+        let mut rig = cluster("a GPU=2; b GPU=3");
+        let host = rig.add("host", "GPU=2; GPU=3");
+        rig.guest(host, "g", text, |spec| spec.layout.strategy = strategy).unwrap();
+        if nodes.is_empty() {
+            assert_eq!(rig.explain("g").verdict, Verdict::Never, "{text} {strategy}");
+            assert_says(rig.explain("g"), &["even when idle"]);
+        }
+        assert_eq!(rig.ranks("g"), nodes, "{text} {strategy}");
+    }
+}
+
+#[test]
+fn a_guest_has_a_rank_in_each_placed_bundle_of_an_elastic_group() {
+    let mut rig = cluster("a GPU=1; b GPU=1; c GPU=1");
+    rig.create(GroupSpec { min_bundles: Some(1), ..group("host", "GPU=1 x5") });
+    rig.guest(rig.get("host").id, "g", "", |_| ()).unwrap();
+    assert_eq!(rig.ranks("g"), "a b c");
+    rig.add("next", "GPU=1");
+    ["a", "b", "c"].into_iter().for_each(|node| rig.exit(node, 143));
+    assert_eq!((rig.outcomes("g"), rig.ranks("g")), (vec![Some(Outcome::Evicted), None], "a b".into()));
 }
 
 #[test]
@@ -341,7 +421,7 @@ fn the_work_for_a_guest_does_not_grow_with_those_behind_it() {
         let (lease, before) = (rig.scheduler.ranks_on("a")[0], rig.scheduler.steps());
         let end =
             RankEnd { kind: EndKind::Exited, status: 0, stopped: false, problem: Name::new(), last_lines: Name::new() };
-        rig.scheduler.report_ranks("a", &[RankReport { lease, end: Some(end.into()), master_port: 0, usage: None }]);
+        rig.scheduler.report_ranks("a", &[RankReport::new(lease, Some(end.into()))]);
         assert_eq!(rig.scheduler.ranks_on("a").len(), 2);
         rig.scheduler.steps() - before
     });

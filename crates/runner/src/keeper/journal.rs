@@ -45,6 +45,9 @@ pub(super) struct Record {
     /// Grows with each change, so that ends keep their order.
     #[prost(uint64, tag = "3")]
     pub serial: u64,
+    /// What its processes carry, if it has no cgroup.
+    #[prost(fixed64, optional, tag = "4")]
+    pub mark: Option<u64>,
 }
 
 pub(super) struct Journal {
@@ -88,9 +91,9 @@ impl Journal {
         records
     }
 
-    pub fn note(&mut self, state: TaskState, cgroups: Option<String>) {
+    pub fn note(&mut self, record: Record) {
         self.serial += 1;
-        let record = Record { state, cgroups, serial: self.serial };
+        let record = Record { serial: self.serial, ..record };
         append(&mut self.unwritten, &Entry { record: Some(record.clone()), ..Entry::default() });
         self.records.insert(record.state.id.clone(), record);
     }

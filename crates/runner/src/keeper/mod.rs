@@ -1,10 +1,12 @@
 //! The keeper: one thread, which waits for its agent, its children and their output.
 
 mod agent;
+mod alarms;
 mod cgroup;
 mod journal;
 mod logs;
 mod members;
+mod mishap;
 mod output;
 mod spawn;
 mod task;
@@ -30,7 +32,7 @@ use crate::{
     CgroupChoice,
     folder::{Private, SOCKET},
     messages::News,
-    tree::{GRACE_FOR_LEFTOVERS, adopt_orphans},
+    tree::adopt_orphans,
 };
 
 const LISTENER: Token = Token(0);
@@ -57,7 +59,7 @@ pub(crate) fn run(work_dir: &Path, cgroups: &CgroupChoice) -> io::Result<()> {
     adopt_orphans()?;
     let folder = fs::metadata(".")?;
     let name = format!("stook-{:x}-{:x}", folder.dev(), folder.ino());
-    let tasks = Tasks::open(Hierarchy::make(&cgroups, &name)?, name)?;
+    let tasks = Tasks::open(Hierarchy::make(&cgroups, &name)?)?;
 
     let poll = Poll::new()?;
     let _ = fs::remove_file(SOCKET);
@@ -69,6 +71,10 @@ pub(crate) fn run(work_dir: &Path, cgroups: &CgroupChoice) -> io::Result<()> {
     keeper.serve()?;
     keeper.tasks.close();
     Ok(())
+}
+
+fn folder_is_removed() -> bool {
+    fs::exists(SOCKET).is_ok_and(|exists| !exists)
 }
 
 /// A socket that becomes readable with each of these signals.
@@ -130,9 +136,9 @@ impl Keeper {
                     measure_at = now + MEASURE_EVERY;
                     self.tasks.measure();
                 }
-                // With its folder removed, nobody could reach this keeper again.
-                if self.agent.is_none() && !self.leaving && fs::exists(SOCKET).is_ok_and(|exists| !exists) {
-                    self.leave(GRACE_FOR_LEFTOVERS);
+                // Nobody could reach this keeper again, and the next agent gives its tasks' room to others.
+                if self.agent.is_none() && !self.leaving && folder_is_removed() {
+                    self.leave(Duration::ZERO);
                 }
             }
             // If the disk is full, the ends are safe only for as long as this process stays.
@@ -180,7 +186,7 @@ impl Keeper {
             if !self.leaving {
                 self.tasks.start(orders.starts, self.poll.registry());
             }
-            self.tasks.warn(&orders.warnings);
+            orders.time_limits.iter().for_each(|limit| self.tasks.limit(limit));
             orders.stops.iter().for_each(|stop| self.tasks.stop(stop));
             agent.asks(orders.reads, &orders.wake);
         }

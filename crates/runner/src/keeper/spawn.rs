@@ -1,76 +1,33 @@
 //! Starts a task's first process.
 //!
 //! The keeper does not wait for the program to load, since a folder on a dead file server would stop every task's
-//! output. A child that cannot get as far as its program says why on a pipe that all of them share.
+//! output.
 
 #![allow(unsafe_code)]
 
 use std::{
-    collections::HashMap,
+    convert::Infallible,
     ffi::{CString, c_char, c_int},
     fs::{self, File},
-    io::{self, Read},
-    iter, mem,
+    io, iter, mem,
     os::fd::{AsRawFd, RawFd},
     ptr,
 };
 
-use mio::unix::pipe;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::messages::{End, Ending, Identity, Task};
+use super::{
+    members::Mark,
+    mishap::{HEAD_BYTES, Mishaps, Step},
+};
+use crate::messages::{DEFAULT_PATH, End, Identity, Task};
 
 /// From `linux/sched.h`. The constant in `libc` does not fit its type.
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-
-/// What a child was doing when it failed.
-#[derive(Clone, Copy)]
-enum Step {
-    Prepare,
-    JoinCgroup,
-    BecomeUser,
-    EnterFolder,
-    Execute,
-}
-
-/// As a child wrote it down.
-#[derive(Clone, Copy)]
-pub(super) struct Mishap {
-    step: i32,
-    errno: i32,
-}
-
-impl Mishap {
-    pub fn explain(self, program: &str, folder: &str) -> End {
-        let error = io::Error::from_raw_os_error(self.errno);
-        let (program, folder) = (program.escape_debug(), folder.escape_debug());
-        let is = |step: Step| self.step == step as i32;
-        // Every job would meet these here, whatever it is.
-        let of_node = matches!(self.errno, libc::EIO | libc::ESTALE | libc::ENFILE | libc::ENOTCONN);
-        let ending = if of_node { Ending::NodeFault } else { Ending::NotStarted };
-        if is(Step::Execute) {
-            End::new(
-                ending,
-                if self.errno == libc::ENOENT { 127 } else { 126 },
-                format!("cannot run `{program}`: {error}"),
-            )
-        } else if is(Step::EnterFolder) {
-            End::new(ending, 126, format!("cannot enter the folder `{folder}`: {error}"))
-        } else if is(Step::BecomeUser) {
-            End::node_fault(format!("cannot become the job's user: {error}"))
-        } else if is(Step::JoinCgroup) {
-            End::node_fault(format!("cannot join the job's cgroup: {error}"))
-        } else {
-            End::node_fault(format!("cannot set the process up: {error}"))
-        }
-    }
-}
 
 pub(super) struct Spawner {
     null: File,
-    mishaps: (pipe::Sender, pipe::Receiver),
-    known_mishaps: HashMap<u32, Mishap>,
+    pub mishaps: Mishaps,
     /// The limit from before the keeper raised its own. `select` breaks past 1,024 files.
     open_files: Rlimit,
     shielded_from_oom: bool,
@@ -84,7 +41,8 @@ struct Plan<'a> {
     folder: CString,
     identity: Option<&'a Identity>,
     streams: [RawFd; 3],
-    adopts_orphans: bool,
+    /// Without a cgroup.
+    mark: Option<Mark>,
     keeper: u32,
 }
 
@@ -92,20 +50,12 @@ impl Spawner {
     pub fn new() -> io::Result<Self> {
         let open_files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
-        let mishaps = pipe::new()?;
-        mishaps.0.set_nonblocking(false)?;
         let shielded_from_oom = fs::read("/proc/self/oom_score_adj").is_ok_and(|score| score.starts_with(b"-"));
-        Ok(Self {
-            null: File::open("/dev/null")?,
-            mishaps,
-            known_mishaps: HashMap::new(),
-            open_files,
-            shielded_from_oom,
-        })
+        Ok(Self { null: File::open("/dev/null")?, mishaps: Mishaps::new()?, open_files, shielded_from_oom })
     }
 
     /// Returns the process id. `output` is its standard output and error.
-    pub fn spawn(&self, task: &Task, output: [RawFd; 2], cgroup: Option<&File>) -> Result<u32, End> {
+    pub fn spawn(&self, task: &Task, output: [RawFd; 2], cgroup: Option<&File>, mark: Mark) -> Result<u32, End> {
         let arguments = strings(task.command.iter().cloned())?;
         let variables = strings(task.variables.iter().map(|(name, value)| format!("{name}={value}")))?;
         let pointers = |list: &[CString]| list.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
@@ -116,7 +66,7 @@ impl Spawner {
             folder: strings(iter::once(task.folder.clone()))?.remove(0),
             identity: task.identity.as_ref(),
             streams: [self.null.as_raw_fd(), output[0], output[1]],
-            adopts_orphans: cgroup.is_none(),
+            mark: cgroup.is_none().then_some(mark),
             keeper: std::process::id(),
         };
 
@@ -132,9 +82,9 @@ impl Spawner {
                 _ => (libc::fork(), cgroup),
             };
             if pid == 0 {
-                let Err(step) = self.become_task(&plan, to_join);
-                let report = [libc::getpid(), step as i32, errno()];
-                libc::write(self.mishaps.0.as_raw_fd(), report.as_ptr().cast(), mem::size_of_val(&report));
+                let mut head = [0; HEAD_BYTES];
+                let Err(step) = self.become_task(&plan, to_join, &mut head);
+                self.mishaps.tell(step, errno(), &head);
                 libc::_exit(126);
             }
             let error = io::Error::last_os_error();
@@ -143,18 +93,8 @@ impl Spawner {
         }
     }
 
-    /// Why this child, which has ended, never ran its program.
-    pub fn mishap_of(&mut self, pid: u32) -> Option<Mishap> {
-        let mut report = [[0; 4]; 3];
-        while self.mishaps.1.read_exact(report.as_flattened_mut()).is_ok() {
-            let [pid, step, errno] = report.map(i32::from_ne_bytes);
-            self.known_mishaps.insert(pid as u32, Mishap { step, errno });
-        }
-        self.known_mishaps.remove(&pid)
-    }
-
-    /// Runs in the child. On failure, `errno` has the cause.
-    unsafe fn become_task(&self, plan: &Plan, to_join: Option<&File>) -> Result<std::convert::Infallible, Step> {
+    /// Runs in the child. On failure, `errno` has the cause, and `head` the start of a program that did not load.
+    unsafe fn become_task(&self, plan: &Plan, to_join: Option<&File>, head: &mut [u8]) -> Result<Infallible, Step> {
         let check = |step, succeeded: bool| if succeeded { Ok(()) } else { Err(step) };
         // SAFETY: system calls on memory that `plan` keeps alive.
         unsafe {
@@ -180,7 +120,8 @@ impl Spawner {
             // A change of user clears this, so it comes after. Without its keeper a task has no output and no status.
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             check(Step::Prepare, libc::getppid() as u32 == plan.keeper)?;
-            if plan.adopts_orphans {
+            if let Some(mark) = plan.mark {
+                mark.put_on();
                 libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
             }
             // Those that the keeper catches or ignores.
@@ -196,6 +137,10 @@ impl Spawner {
             for program in &plan.programs {
                 libc::execve(program.as_ptr(), plan.arguments.as_ptr(), plan.variables.as_ptr());
                 match errno() {
+                    libc::ENOENT | libc::ENOEXEC if libc::access(program.as_ptr(), libc::F_OK) == 0 => {
+                        libc::read(libc::open(program.as_ptr(), libc::O_RDONLY), head.as_mut_ptr().cast(), head.len());
+                        return Err(Step::Load);
+                    }
                     libc::ENOENT | libc::ENOTDIR => {}
                     // A folder of the PATH that the user may not search hides nothing of theirs.
                     libc::EACCES if plan.programs.len() > 1 && libc::access(program.as_ptr(), libc::F_OK) != 0 => {}

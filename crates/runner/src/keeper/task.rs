@@ -10,8 +10,9 @@ use rustix::process::Signal;
 
 use super::{
     members::{Census, Members, catches},
+    mishap::Mishap,
     output::Output,
-    spawn::{Mishap, Reaped},
+    spawn::Reaped,
 };
 use crate::{
     messages::{End, Ending, Task, TaskState, Usage},
@@ -20,7 +21,7 @@ use crate::{
 
 pub(super) struct Running {
     pub id: String,
-    /// Of its first process, and so of its session. 0 for a task of another keeper.
+    /// Of its first process. 0 for a task of another keeper.
     pub pid: u32,
     pub members: Members,
     pub output: Option<Output>,
@@ -35,7 +36,7 @@ pub(super) struct Running {
     program: String,
     folder: String,
     memory_limit: u64,
-    warned: bool,
+    out_of_time: bool,
     /// Its end will be the node's doing.
     abandoned: bool,
     cpu_micros: u64,
@@ -58,7 +59,7 @@ impl Running {
             program: task.command.into_iter().next().unwrap_or_default(),
             folder: task.folder,
             memory_limit: task.memory_bytes,
-            warned: false,
+            out_of_time: false,
             abandoned: false,
             cpu_micros: 0,
             peak_memory: 0,
@@ -71,14 +72,19 @@ impl Running {
         self.kill_at = Some(self.kill_at.map_or(kill_at, |earlier| earlier.min(kill_at)));
     }
 
+    pub fn time_out(&mut self, grace: Duration) {
+        self.out_of_time |= self.kill_at.is_none();
+        self.stop(grace);
+    }
+
     pub fn abandon(&mut self, grace: Duration) {
         self.abandoned |= self.kill_at.is_none();
         self.stop(grace);
     }
 
     /// A wrapper, such as a shell or torchrun, would die of a signal that is meant for the program within.
-    pub fn warn(&mut self, signal: Signal, census: &Census) {
-        if self.end.is_some() || std::mem::replace(&mut self.warned, true) {
+    pub fn warn(&self, signal: Signal, census: &Census) {
+        if self.kill_at.is_some() {
             return;
         }
         let mut listeners = self.processes(Vec::new(), census);
@@ -95,7 +101,8 @@ impl Running {
             (None, Some(signal)) => End::new(Ending::Signaled, 128 + signal as u32, String::new()),
             (None, None) => End::new(Ending::Exited, reaped.status.code().unwrap_or(1) as u32, String::new()),
         };
-        self.end = Some(End { stopped: self.kill_at.is_some() && !self.abandoned, ..end });
+        let stopped = self.kill_at.is_some() && !self.abandoned;
+        self.end = Some(End { stopped, out_of_time: self.out_of_time, ..end });
         // It may have forked after the others were told.
         self.owes_sigterm = true;
         self.kill_at.get_or_insert_with(|| Instant::now() + GRACE_FOR_LEFTOVERS);
@@ -107,8 +114,8 @@ impl Running {
         self.end.is_some()
             && match &self.members {
                 Members::Cgroup(cgroup) => !cgroup.is_populated(),
-                Members::Descendants => strays.is_empty(),
-                Members::Marked(mark) => census.marked(mark).is_empty(),
+                Members::Descendants(_) => strays.is_empty(),
+                Members::Orphans(mark) => census.marked(*mark).is_empty(),
             }
     }
 
@@ -137,11 +144,11 @@ impl Running {
             Members::Cgroup(cgroup) => {
                 first.into_iter().chain(cgroup.processes().into_iter().filter(|pid| Some(*pid) != first)).collect()
             }
-            Members::Descendants => {
+            Members::Descendants(_) => {
                 strays.extend(first);
                 census.tree().families(strays)
             }
-            Members::Marked(mark) => census.marked(mark),
+            Members::Orphans(mark) => census.marked(*mark),
         }
     }
 

@@ -9,20 +9,21 @@ use std::{
 };
 
 use mio::Registry;
-use rustix::process::Signal;
 
 use super::{
+    alarms::{Alarm, Alarms},
     cgroup::{Cgroup, Hierarchy},
-    journal::{Heading, Journal},
+    folder_is_removed,
+    journal::{Heading, Journal, Record},
     logs::Logs,
-    members::{self, Census, MARK, Members, Strays},
+    members::{self, Census, Mark, Members, Strays},
     output::{CHUNK_BYTES, Output},
     spawn::{self, Spawner},
     task::Running,
 };
 use crate::{
     folder::boot_id,
-    messages::{End, Ending, Stop, Task, TaskState, Warning},
+    messages::{End, Ending, Stop, Task, TaskState, TimeLimit},
     tree::KILL_AGAIN_AFTER,
 };
 
@@ -35,8 +36,6 @@ pub(super) struct Tasks {
     pub logs: Logs,
     /// What the agent has yet to hear.
     pub changes: Vec<TaskState>,
-    /// Unique on the machine, which may have several keepers whose tasks share ids.
-    name: String,
     hierarchy: Option<Hierarchy>,
     spawner: Spawner,
     running: HashMap<usize, Running>,
@@ -48,6 +47,7 @@ pub(super) struct Tasks {
     /// The same, in the order in which their first processes ended, once they have.
     bereft: Vec<usize>,
     strays: Strays,
+    alarms: Alarms,
     look_at: Option<Instant>,
     pause: Duration,
     empty_cgroups: Vec<Cgroup>,
@@ -57,7 +57,7 @@ pub(super) struct Tasks {
 
 impl Tasks {
     /// Kills what is left of the tasks of an earlier keeper.
-    pub fn open(hierarchy: Option<Hierarchy>, name: String) -> io::Result<Self> {
+    pub fn open(hierarchy: Option<Hierarchy>) -> io::Result<Self> {
         let (journal, same_boot) = Journal::open(Heading { boot_id: boot_id()? })?;
         let unfinished = journal.records().into_iter().filter(|record| record.state.end.is_none());
         let unfinished: Vec<_> = unfinished.cloned().collect();
@@ -65,7 +65,6 @@ impl Tasks {
             journal,
             logs: Logs::open()?,
             changes: Vec::new(),
-            name,
             hierarchy,
             spawner: Spawner::new()?,
             running: HashMap::new(),
@@ -74,6 +73,7 @@ impl Tasks {
             ending: BTreeSet::new(),
             bereft: Vec::new(),
             strays: Strays::default(),
+            alarms: Alarms::default(),
             look_at: None,
             pause: Duration::ZERO,
             empty_cgroups: Vec::new(),
@@ -84,7 +84,7 @@ impl Tasks {
             let TaskState { id, port, .. } = record.state;
             let members = match record.cgroups {
                 Some(root) => Members::Cgroup(Cgroup::at(Path::new(&root).join(&id))),
-                None => Members::Marked(format!("{MARK}={}/{id}", tasks.name).into()),
+                None => Members::Orphans(record.mark.map_or_else(Mark::new, Mark)),
             };
             let mut lost = Running::new(Task { id, port, ..Task::default() }, 0, members, None);
             let cause = if same_boot { "the node's keeper was killed" } else { "the node was restarted" };
@@ -114,38 +114,41 @@ impl Tasks {
 
     /// When [`Self::advance`] next has work, unless a child ends before.
     pub fn due_at(&self) -> Option<Instant> {
-        self.look_at
+        self.look_at.into_iter().chain(self.alarms.next_at()).min()
     }
 
-    pub fn start(&mut self, mut tasks: Vec<Task>, registry: &Registry) {
-        let cgroups = self.hierarchy.as_ref().map(|hierarchy| hierarchy.root.to_string_lossy().into_owned());
+    pub fn start(&mut self, tasks: Vec<Task>, registry: &Registry) {
+        let root = self.hierarchy.as_ref().map(|hierarchy| hierarchy.root.to_string_lossy().into_owned());
         let state = |task: &Task| TaskState { id: task.id.clone(), port: task.port, end: None, usage: None };
-        tasks.retain(|task| {
-            let is_new = !self.journal.has(&task.id);
-            if is_new {
-                self.journal.note(state(task), cgroups.clone().filter(|_| is_file_name(&task.id)));
+        let mut new = Vec::new();
+        for task in tasks {
+            if !self.journal.has(&task.id) {
+                let (mark, cgroups) = (Mark::new(), root.clone().filter(|_| is_file_name(&task.id)));
+                self.journal.note(Record { state: state(&task), cgroups, mark: Some(mark.0), serial: 0 });
+                new.push((task, mark));
             }
-            is_new
-        });
-        if tasks.is_empty() {
+        }
+        if new.is_empty() {
             return;
         }
-        let recorded =
-            self.journal.flush().map_err(|error| End::node_fault(format!("cannot write to the work folder: {error}")));
-        for task in tasks {
+        let recorded = match self.journal.flush() {
+            Err(error) => Err(End::node_fault(format!("cannot write to the work folder: {error}"))),
+            Ok(()) if folder_is_removed() => Err(End::node_fault("the work folder was removed".into())),
+            Ok(()) => Ok(()),
+        };
+        for (task, mark) in new {
             let (state, announce) = (state(&task), task.announce);
-            match recorded.clone().and_then(|()| self.launch(task, registry)) {
+            match recorded.clone().and_then(|()| self.launch(task, mark, registry)) {
                 Ok(()) => self.changes.extend(announce.then_some(state)),
                 Err(end) => self.record_end(TaskState { end: Some(end), ..state }),
             }
         }
     }
 
-    fn launch(&mut self, mut task: Task, registry: &Registry) -> Result<(), End> {
+    fn launch(&mut self, task: Task, mark: Mark, registry: &Registry) -> Result<(), End> {
         if !is_file_name(&task.id) || !is_file_name(&task.job) {
             return Err(End::not_started("its id is not fit to name a file".into()));
         }
-        task.variables.insert(MARK.into(), format!("{}/{}", self.name, task.id));
         let key = self.new_key();
         let fault = |what: &'static str| move |error| End::node_fault(format!("cannot make {what}: {error}"));
         let (output, writers) = Output::open(&task, registry, key).map_err(fault("pipes for its output"))?;
@@ -153,7 +156,7 @@ impl Tasks {
             self.hierarchy.as_ref().map(|hierarchy| hierarchy.add(&task)).transpose().map_err(fault("its cgroup"))?;
         let opened = cgroup.as_ref().map(Cgroup::open).transpose().map_err(fault("its cgroup"));
         let streams = writers.each_ref().map(AsRawFd::as_raw_fd);
-        let pid = match opened.and_then(|opened| self.spawner.spawn(&task, streams, opened.as_ref())) {
+        let pid = match opened.and_then(|opened| self.spawner.spawn(&task, streams, opened.as_ref(), mark)) {
             Ok(pid) => pid,
             Err(end) => {
                 self.empty_cgroups.extend(cgroup);
@@ -163,24 +166,20 @@ impl Tasks {
         self.logs.task_began(&task.job);
         self.by_id.insert(task.id.clone(), key);
         self.by_pid.insert(pid, key);
-        self.running
-            .insert(key, Running::new(task, pid, cgroup.map_or(Members::Descendants, Members::Cgroup), Some(output)));
+        let members = cgroup.map_or(Members::Descendants(mark), Members::Cgroup);
+        self.running.insert(key, Running::new(task, pid, members, Some(output)));
         Ok(())
     }
 
-    pub fn warn(&mut self, warnings: &[Warning]) {
-        let census = Census::default();
-        for warning in warnings {
-            let task = self.by_id.get(&warning.task).and_then(|key| self.running.get_mut(key));
-            if let (Some(task), Some(signal)) = (task, Signal::from_named_raw(warning.signal)) {
-                task.warn(signal, &census);
-            }
+    pub fn limit(&mut self, limit: &TimeLimit) {
+        if let Some(&key) = self.by_id.get(&limit.task) {
+            self.alarms.set(key, limit, Instant::now());
         }
     }
 
     pub fn stop(&mut self, stop: &Stop) {
         if let Some(&key) = self.by_id.get(&stop.task) {
-            self.task(key).stop(Duration::from_millis(stop.grace_millis).min(LONGEST_GRACE));
+            self.task(key).stop(grace(stop.grace_millis));
             self.watch(key);
         }
     }
@@ -204,6 +203,15 @@ impl Tasks {
         self.reap();
         let strays_are_known = self.find_strays();
         let (census, now) = (Census::default(), Instant::now());
+        while let Some((key, alarm)) = self.alarms.take_due(now) {
+            match alarm {
+                Alarm::Warn(signal) => self.task(key).warn(signal, &census),
+                Alarm::Stop { grace_millis } => {
+                    self.task(key).time_out(grace(grace_millis));
+                    self.watch(key);
+                }
+            }
+        }
         for key in std::mem::take(&mut self.bereft) {
             if strays_are_known && self.running[&key].is_gone(&self.strays.of(key, |_| false), &census) {
                 self.finish(key);
@@ -236,7 +244,7 @@ impl Tasks {
             any = true;
             self.strays.reaped(reaped.pid);
             if let Some(key) = self.by_pid.remove(&reaped.pid) {
-                let mishap = if reaped.status.success() { None } else { self.spawner.mishap_of(reaped.pid) };
+                let mishap = if reaped.status.success() { None } else { self.spawner.mishaps.of(reaped.pid) };
                 self.task(key).first_process_ended(&reaped, mishap);
                 self.bereft.push(key);
                 self.watch(key);
@@ -253,7 +261,10 @@ impl Tasks {
         for _ in 0..16 {
             let children = members::children();
             if !self.reap() {
-                let bereft = self.bereft.iter().map(|key| (self.running[key].pid, *key)).filter(|(pid, _)| *pid != 0);
+                let bereft = self.bereft.iter().filter_map(|key| match self.running[key].members {
+                    Members::Descendants(mark) => Some((mark, *key)),
+                    Members::Cgroup(_) | Members::Orphans(_) => None,
+                });
                 self.strays
                     .take_in(children.into_iter().filter(|pid| !self.by_pid.contains_key(pid)), &bereft.collect());
                 return true;
@@ -265,6 +276,7 @@ impl Tasks {
     fn finish(&mut self, key: usize) {
         let mut task = self.running.remove(&key).expect("a key names a task");
         self.ending.remove(&key);
+        self.alarms.clear(key);
         self.by_id.remove(&task.id);
         if let Some(output) = &mut task.output {
             output.drain(&mut self.buffer, &mut self.logs);
@@ -277,7 +289,7 @@ impl Tasks {
     }
 
     fn record_end(&mut self, state: TaskState) {
-        self.journal.note(state.clone(), None);
+        self.journal.note(Record { state: state.clone(), ..Record::default() });
         self.changes.push(state);
     }
 
@@ -312,6 +324,10 @@ impl Tasks {
         self.next_key += 2;
         self.next_key
     }
+}
+
+fn grace(millis: u64) -> Duration {
+    Duration::from_millis(millis).min(LONGEST_GRACE)
 }
 
 fn is_file_name(id: &str) -> bool {

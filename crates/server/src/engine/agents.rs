@@ -63,7 +63,13 @@ impl Engine {
         session
     }
 
+    /// A node that runs jobs is silent at once, as a job that was placed there would wait for its loss.
     pub fn close_stream(&mut self, session: SessionId) {
+        let runners = self.liveness.reports(session).filter(|report| report.runner.is_some());
+        let runners = runners.map(|report| report.name.clone()).collect_vec();
+        if !runners.is_empty() {
+            self.scheduler.silence_nodes(&runners);
+        }
         self.liveness.close(session);
         self.agents.streams.remove(&session);
     }

@@ -337,7 +337,7 @@ impl Listing {
     }
 
     fn lists(&self, group: &Group) -> bool {
-        self.states.contains(&show::group_state(group.state))
+        self.states.contains(&show::group_state(group.shown_state()))
             && self.owner.as_ref().is_none_or(|owner| !owner.is_empty() && *owner == group.owner)
             && group.member().map(|member| member.array) == self.array
             && self.selector.matches(&group.spec.labels)

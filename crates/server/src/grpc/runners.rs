@@ -166,10 +166,5 @@ fn responses(Dispatch { orders, forget }: Dispatch, known: Option<HashSet<LeaseI
         }
         responses.last_mut().expect("there is a first").assignments.push(wire);
     }
-    let warning = |(lease, signal): (LeaseId, stook_core::Name)| v1::Warning {
-        lease_id: lease.to_string(),
-        signal: signal.to_string(),
-    };
-    responses.last_mut().expect("there is a first").warnings = orders.warnings.into_iter().map(warning).collect();
     responses
 }

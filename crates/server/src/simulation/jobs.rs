@@ -32,6 +32,8 @@ struct Process {
     status: u8,
     gpus: Vec<(Name, i64)>,
     killed_at: Option<Time>,
+    time_limit: Option<Time>,
+    out_of_time: bool,
     end: Option<Arc<RankEnd>>,
 }
 
@@ -151,11 +153,12 @@ impl Scene {
         let (keeper, rng) = (&mut self.keepers[node], &mut self.world.rng);
         let living: Vec<_> = keeper.processes.iter_mut().filter(|(_, process)| process.end.is_none()).collect();
         let Some((lease, process)) = rng.choice(living) else { return };
-        process.end = match process.killed_at {
+        process.out_of_time = process.killed_at.is_none() && process.time_limit.is_some_and(|at| at <= self.world.now);
+        process.end = match process.killed_at.is_some() || process.out_of_time {
             // One that saves its work and exits with 0 has not succeeded.
-            Some(_) => end(EndKind::Exited, [0, 143][rng.usize(..2)], true),
-            None if !self.calm && !self.world.healthy && rng.u32(0..12) == 0 => end(EndKind::NodeFault, 126, false),
-            None => {
+            true => end(EndKind::Exited, [0, 143][rng.usize(..2)], true),
+            false if !self.calm && !self.world.healthy && rng.u32(0..12) == 0 => end(EndKind::NodeFault, 126, false),
+            false => {
                 self.starts.insert(process.start, Some(process.status));
                 end(EndKind::Exited, process.status, false)
             }
@@ -172,7 +175,8 @@ impl Scene {
         let (keeper, world) = (&mut self.keepers[node], &mut self.world);
         let processes = &keeper.processes;
         let report = |lease: &LeaseId| {
-            Some(RankReport { lease: *lease, end: processes.get(lease)?.end.clone(), master_port: PORT, usage: None })
+            let Process { end, out_of_time, .. } = processes.get(lease)?;
+            Some(RankReport { master_port: PORT, out_of_time: *out_of_time, ..RankReport::new(*lease, end.clone()) })
         };
         let Some(link) = &mut keeper.link else {
             let (sender, dispatches) = mpsc::unbounded_channel();
@@ -227,7 +231,7 @@ impl Scene {
             let process = processes.entry(lease).or_insert_with(|| {
                 link.unsent.push(lease);
                 let (start, gpus, end) = (Start::default(), Vec::new(), end(EndKind::NotStarted, 126, true));
-                Process { start, status: 0, gpus, killed_at: None, end }
+                Process { start, status: 0, gpus, killed_at: None, time_limit: None, out_of_time: false, end }
             });
             process.killed_at = Some(process.killed_at.unwrap_or(Time::NEVER).min(world.now + grace));
         }
@@ -250,7 +254,7 @@ impl Scene {
         if processes.values().any(|it| it.end.is_none() && it.killed_at.is_some_and(|at| at <= world.now)) {
             return Ok(());
         }
-        for Assignment { group, ranks, .. } in std::mem::take(&mut link.waiting) {
+        for Assignment { group, ranks, time_left, .. } in std::mem::take(&mut link.waiting) {
             let attempt = group.job.as_ref().and_then(|job| job.running()).ok_or("an order has no attempt")?;
             for (rank, view) in ranks {
                 let (lease, start) = (view.lease.id, (group.id, attempt.number, rank));
@@ -273,7 +277,11 @@ impl Scene {
                 }
                 let (status, gpus) = (if rank == 0 { status_of(&group) } else { 0 }, view.gpu_ids.iter());
                 let gpus = gpus.map(|gpu| (gpu.clone(), share)).collect();
-                processes.insert(lease, Process { start, status, gpus, killed_at: None, end: None });
+                let (time_limit, out_of_time) = (time_left.map(|left| world.now + left), false);
+                processes.insert(
+                    lease,
+                    Process { start, status, gpus, killed_at: None, time_limit, out_of_time, end: None },
+                );
                 link.unsent.push(lease);
             }
         }

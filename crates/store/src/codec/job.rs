@@ -40,13 +40,17 @@ fn encode_reference(group: &GroupRef) -> pb::GroupRef {
 
 pub fn encode(job: &Job) -> pb::Job {
     let Job { run_as, awaits, host, attempts, retries_used, retry_at, nodes, array, member, exit_status } = job;
-    let progress = |Progress { issued, running, succeeded, failed, cancelled, status }: &Progress| pb::job::Progress {
-        issued: *issued,
-        running: *running,
-        succeeded: *succeeded,
-        failed: failed.0.to_vec(),
-        cancelled: cancelled.0.to_vec(),
-        status: (*status).into(),
+    let progress = |Progress { issued, running, succeeded, failed, cancelled, status, first_failure }: &Progress| {
+        pb::job::Progress {
+            issued: *issued,
+            running: *running,
+            succeeded: *succeeded,
+            failed: failed.0.to_vec(),
+            cancelled: cancelled.0.to_vec(),
+            status: (*status).into(),
+            first_failed_index: first_failure.as_ref().map_or(0, |(index, _)| *index),
+            first_failure: first_failure.as_ref().map(|(_, setback)| encode_setback(setback)),
+        }
     };
     pb::Job {
         run_as: text(run_as),
@@ -63,8 +67,7 @@ pub fn encode(job: &Job) -> pb::Job {
 }
 
 fn encode_attempt(attempt: &Attempt) -> pb::Attempt {
-    let Attempt { number, started_at, ended_at, outcome, culprit, ref ranks, master_port, warned, placement } =
-        *attempt;
+    let Attempt { number, started_at, ended_at, outcome, culprit, ref ranks, master_port, placement } = *attempt;
     pb::Attempt {
         number,
         started_at: started_at.0,
@@ -73,7 +76,6 @@ fn encode_attempt(attempt: &Attempt) -> pb::Attempt {
         culprit,
         ranks: ranks.iter().map(encode_rank).collect(),
         master_port: master_port.into(),
-        warned,
         placement,
     }
 }
@@ -99,8 +101,13 @@ fn encode_rank(JobRank { rank, host, lease, end, usage }: &JobRank) -> pb::Rank 
     }
 }
 
-pub fn encode_setback(Setback { attempt, outcome, culprit }: &Setback) -> pb::entry::Setback {
-    pb::entry::Setback { attempt: *attempt, outcome: outcome.code(), culprit: culprit.as_ref().map(encode_rank) }
+pub fn encode_setback(Setback { attempt, outcome, culprit, owner }: &Setback) -> pb::entry::Setback {
+    pb::entry::Setback {
+        attempt: *attempt,
+        outcome: outcome.code(),
+        culprit: culprit.as_ref().map(encode_rank),
+        owner: text(owner),
+    }
 }
 
 pub fn encode_runner(Runner { user, isolation, problem, barred_for, epoch }: &Runner) -> pb::Runner {
@@ -132,10 +139,6 @@ impl Decoder {
     }
 
     pub(super) fn job(&mut self, stored: pb::Job) -> Result<Job, Unreadable> {
-        let progress = |pb::job::Progress { issued, running, succeeded, failed, cancelled, status }| {
-            let (failed, cancelled) = (Marks(failed.into()), Marks(cancelled.into()));
-            Progress { issued, running, succeeded, failed, cancelled, status: status as u8 }
-        };
         Ok(Job {
             run_as: self.name(&stored.run_as),
             awaits: stored.awaits.into_iter().map(GroupId).collect(),
@@ -144,13 +147,26 @@ impl Decoder {
             retries_used: stored.retries_used,
             retry_at: stored.retry_at.map(Time),
             nodes: stored.nodes.iter().map(|node| self.name(node)).collect(),
-            array: stored.array.map(progress),
+            array: stored.array.map(|progress| self.progress(progress)).transpose()?,
             member: (stored.member).map(|pb::job::Member { array, position, index }| Member {
                 array: GroupId(array),
                 position,
                 index,
             }),
             exit_status: stored.exit_status.map(|status| status as u8),
+        })
+    }
+
+    fn progress(&mut self, stored: pb::job::Progress) -> Result<Progress, Unreadable> {
+        let first_failure = stored.first_failure.map(|setback| self.setback(setback)).transpose()?;
+        Ok(Progress {
+            issued: stored.issued,
+            running: stored.running,
+            succeeded: stored.succeeded,
+            failed: Marks(stored.failed.into()),
+            cancelled: Marks(stored.cancelled.into()),
+            status: stored.status as u8,
+            first_failure: first_failure.map(|setback| (stored.first_failed_index, setback.into())),
         })
     }
 
@@ -163,7 +179,6 @@ impl Decoder {
             culprit: stored.culprit,
             ranks: stored.ranks.into_iter().map(|rank| self.rank(rank)).collect::<Result<_, _>>()?,
             master_port: stored.master_port as u16,
-            warned: stored.warned,
             placement: stored.placement,
         })
     }
@@ -188,7 +203,12 @@ impl Decoder {
 
     pub(super) fn setback(&mut self, stored: pb::entry::Setback) -> Result<Setback, Unreadable> {
         let culprit = stored.culprit.map(|rank| self.rank(rank)).transpose()?;
-        Ok(Setback { attempt: stored.attempt, outcome: Coded::from_code(stored.outcome)?, culprit })
+        Ok(Setback {
+            attempt: stored.attempt,
+            outcome: Coded::from_code(stored.outcome)?,
+            culprit,
+            owner: self.name(&stored.owner),
+        })
     }
 
     pub(super) fn runner(&mut self, pb::Runner { user, isolation, problem, barred_for, epoch }: pb::Runner) -> Runner {

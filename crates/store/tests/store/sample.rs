@@ -150,9 +150,11 @@ fn add_jobs(batch: &mut Batch) {
         culprit: Some(1),
         ranks: ranks.clone(),
         master_port: 29_500,
-        warned: true,
         placement: 6,
     };
+    let setback =
+        Arc::new(Setback { attempt: 2, outcome: Ended::Failed, culprit: Some(ranks[1].clone()), owner: "ci".into() });
+    let first_failure = Some((129, setback.clone()));
     let (failed, cancelled) = (Marks(vec![0, 5].into()), Marks(vec![2].into()));
     let job = Arc::new(Job {
         run_as: "ann".into(),
@@ -162,7 +164,7 @@ fn add_jobs(batch: &mut Batch) {
         retries_used: 1,
         retry_at: Some(Time(9)),
         nodes: ["b".into(), "a".into()].into(),
-        array: Some(Progress { issued: 80, running: 2, succeeded: 75, failed, cancelled, status: 7 }),
+        array: Some(Progress { issued: 80, running: 2, succeeded: 75, failed, cancelled, status: 7, first_failure }),
         member: Some(Member { array: GroupId(13), position: 4, index: 9 }),
         exit_status: Some(0),
     });
@@ -204,8 +206,7 @@ fn add_jobs(batch: &mut Batch) {
     let lease = Lease { id: LeaseId(30), job: Some(GroupId(30)), revocation, ..leases().next().unwrap() };
     batch.changes.push(Change::Put(Record::Lease(lease.into())));
     let mut entry = batch.history.last().unwrap().clone();
-    let setback = Setback { attempt: 2, outcome: Ended::Failed, culprit: Some(ranks[1].clone()) };
-    (entry.sequence, entry.event.kind) = (entry.sequence + 1, EventKind::Setback(setback.into()));
+    (entry.sequence, entry.event.kind) = (entry.sequence + 1, EventKind::Setback(setback));
     batch.history.push(entry);
 }
 

@@ -85,6 +85,7 @@ pub fn rank_report(wire: &v1::RankReport) -> Result<RankReport, Invalid> {
     Ok(RankReport {
         lease: lease_id(&wire.lease_id).field("lease_id")?,
         end: wire.end.as_ref().map(end),
+        out_of_time: wire.out_of_time,
         master_port: wire.master_port.try_into().unwrap_or_default(),
         usage: wire.r#use.map(|measured| RankUse {
             cpu_time: duration(&measured.cpu_time).ok().flatten().unwrap_or_default(),

@@ -41,7 +41,7 @@ pub fn group_summary(group: &Group, explanation: Option<&Explanation>) -> v1::Gr
         name: text(&group.spec.name),
         namespace: text(&group.spec.namespace),
         owner: text(&group.owner),
-        state: group_state(group.state).into(),
+        state: group_state(group.shown_state()).into(),
         spec: Some(v1::GroupSpec { priority: group.priority, ..group_spec(&group.spec) }),
         created_at: Some(time(group.created_at)),
         placed_at: group.placed_at.map(time),

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use stook_api::v1;
 use stook_core::{
     Assignment, Attempt, EndKind, Group, GroupRef, GroupState, Job, JobRank, Outcome, RemovalCause, Runner, Setback,
-    Time, counted,
+    Time, WarnSignal, counted,
 };
 
 use super::{lease, text, time};
@@ -15,6 +15,10 @@ pub(crate) fn group_ref(group: &GroupRef) -> String {
         GroupRef::Name { namespace: Some(namespace), name } => format!("{namespace}/{name}"),
         _ => group.to_string(),
     }
+}
+
+pub(crate) fn warn_signal(warning: &WarnSignal) -> v1::WarnSignal {
+    v1::WarnSignal { signal: text(&warning.signal), before: Some(warning.before.into()) }
 }
 
 pub(crate) fn runner(runner: &Runner) -> v1::Runner {
@@ -31,7 +35,10 @@ pub(crate) fn job(group: &Group, whole: bool) -> Option<v1::Job> {
         let failed = whole.then(|| indexes.pick(progress.failed.iter()).to_string());
         let unfinished =
             (whole && group.is_over()).then(|| indexes.pick(progress.unfinished(indexes.len())).to_string());
+        let first_failure = progress.first_failure.as_ref().filter(|_| whole);
         v1::ArrayProgress {
+            first_failed_index: first_failure.map_or(0, |(index, _)| *index),
+            first_failure: first_failure.map(|(_, first)| setback(first)),
             total: indexes.len(),
             running: progress.running,
             succeeded: progress.succeeded,
@@ -73,15 +80,12 @@ pub fn job_state(group: &Group, job: &Job) -> v1::JobState {
 pub(crate) fn job_ending(group: &Group) -> Option<String> {
     let GroupState::Removed { cause: RemovalCause::Failed, .. } = group.state else { return None };
     let job = group.job.as_ref()?;
-    Some(match (&job.array, job.attempts.last()) {
-        (Some(array), _) => {
-            format!("{} of the array did not succeed.", counted(array.issued - array.succeeded, "job"))
-        }
-        (_, last) => {
-            let culprit = last?.culprit().cloned();
-            Setback { attempt: last?.number, outcome: Outcome::Failed, culprit }.to_string()
-        }
-    })
+    let Some(array) = &job.array else {
+        return Some(Setback { outcome: Outcome::Failed, ..job.attempts.last()?.setback(&group.owner)? }.to_string());
+    };
+    let first = array.first_failure.as_ref().map(|(index, first)| format!(" The first was index {index}. {first}"));
+    let failed = counted(array.issued - array.succeeded, "job");
+    Some(format!("{failed} of the array did not succeed.{}", first.unwrap_or_default()))
 }
 
 fn attempt(attempt: &Attempt, with_ranks: bool) -> v1::Attempt {
@@ -145,7 +149,9 @@ fn rank(JobRank { rank, host, lease, end, usage }: &JobRank) -> v1::Rank {
 }
 
 /// `None` for one that the scheduler would not make.
-pub fn assignment(Assignment { group, name, one_gpu_each, ranks }: &Assignment) -> Option<v1::Assignment> {
+pub fn assignment(
+    Assignment { group, name, one_gpu_each, ranks, time_left, grace }: &Assignment,
+) -> Option<v1::Assignment> {
     let (spec, job) = (group.spec.job.as_deref()?, group.job.as_deref()?);
     let (attempt, node) = (job.running()?, &ranks.first()?.1.lease.node);
     let hosts = attempt.ranks.iter().map(|rank| &rank.host).dedup().unique_by(|host| &host.name).collect_vec();
@@ -176,5 +182,10 @@ pub fn assignment(Assignment { group, name, one_gpu_each, ranks }: &Assignment) 
         master_port: attempt.master_port.into(),
         more_nodes: hosts.len() > 1,
         one_gpu_each: *one_gpu_each,
+        time_limit: time_left.map(|left| v1::TimeLimit {
+            left: Some(left.into()),
+            grace: Some((*grace).into()),
+            warning: spec.warning.as_ref().map(warn_signal),
+        }),
     })
 }

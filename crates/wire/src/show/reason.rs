@@ -96,9 +96,9 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::OnSilentNodes { nodes } => (Kind::OnSilentNodes, v1::Reason { nodes: names(&nodes.first), ..none() }),
         Reason::Job(JobReason::Awaits(jobs)) => (Kind::Awaits, of_groups(&jobs.first)),
         Reason::Job(JobReason::BacksOff { at, .. }) => (Kind::BacksOff, v1::Reason { time: Some(time(*at)), ..none() }),
-        Reason::Job(JobReason::HostNotPlaced(host) | JobReason::HostFull(host)) => {
-            (Kind::HostNotReady, of_groups([host]))
-        }
+        Reason::Job(
+            JobReason::HostNotPlaced(host) | JobReason::HostFull(host) | JobReason::HostTooSmall { host, .. },
+        ) => (Kind::HostNotReady, of_groups([host])),
         Reason::Job(JobReason::Declined { nodes, .. }) => {
             (Kind::Declined, v1::Reason { nodes: names(&nodes.first), ..none() })
         }

@@ -85,7 +85,7 @@ impl Scheduler {
     }
 
     /// For when a member is over.
-    pub(super) fn count_member(&mut self, id: GroupId, member: Member, outcome: Outcome, status: u8) {
+    pub(super) fn count_member(&mut self, group: &Group, member: Member, outcome: Outcome, status: u8) {
         let mut array = Group::clone(self.groups.group(member.array));
         let so_far = progress(&mut array);
         let mut is_kept = false;
@@ -94,14 +94,16 @@ impl Scheduler {
             Outcome::Cancelled => so_far.cancelled.insert(member.position),
             _ => {
                 so_far.failed.insert(member.position);
+                let setback = || group.job.as_ref()?.attempts.last()?.setback(&group.owner);
+                so_far.first_failure = so_far.first_failure.take().or_else(|| Some((member.index, setback()?.into())));
                 is_kept = so_far.failed.count() <= FAILURES_KEPT;
             }
         }
         so_far.running = self.jobs.members(member.array).map_or(0, |of| of.running.len() as u32);
         so_far.status = if so_far.status == 0 { status } else { so_far.status };
         self.store(array);
-        if !is_kept && self.groups.forget(id) {
-            self.effects.changes.push(Change::Delete(Key::Group(id)));
+        if !is_kept && self.groups.forget(group.id) {
+            self.effects.changes.push(Change::Delete(Key::Group(group.id)));
         }
     }
 }

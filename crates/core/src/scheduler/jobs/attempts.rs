@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     Attempt, Devices, EventKind, Group, GroupId, GroupState, Host, JobRank, Lease, LeaseId, LeasedBundle, Name,
-    Outcome, RankEnd, RankReport, Record, RemovalCause, Resources, RevocationCause, Scheduler, Setback, Time,
+    Outcome, RankEnd, RankReport, Record, RemovalCause, Resources, RevocationCause, Scheduler,
     placement::{NodeSet, Slot},
 };
 
@@ -23,13 +23,6 @@ pub(super) struct Berth {
     pub bundle: LeasedBundle,
     pub resources: Resources,
     pub gpus: Devices,
-}
-
-/// `None` if no warning is to come.
-pub(super) fn warning_time(group: &Group) -> Option<Time> {
-    let warning = group.spec.job.as_ref()?.warning.as_ref()?;
-    group.job.as_ref()?.running().filter(|attempt| !attempt.warned && attempt.outcome.is_none())?;
-    Some(group.known_end()? - warning.before)
 }
 
 /// Rises whenever a bundle is placed.
@@ -98,18 +91,8 @@ impl Scheduler {
             last.ranks = last.culprit().cloned().into_iter().collect();
         }
         job.attempts.drain(..job.attempts.len().saturating_sub(ATTEMPTS_KEPT - 1));
-        let (ended_at, outcome, culprit, master_port, warned) = Default::default();
-        job.attempts.push(Attempt {
-            number,
-            started_at,
-            ended_at,
-            outcome,
-            culprit,
-            ranks,
-            master_port,
-            warned,
-            placement,
-        });
+        let (ended_at, outcome, culprit, master_port) = Default::default();
+        job.attempts.push(Attempt { number, started_at, ended_at, outcome, culprit, ranks, master_port, placement });
         self.store(group);
     }
 
@@ -157,6 +140,9 @@ impl Scheduler {
             if quoted > RANKS_QUOTED {
                 Arc::make_mut(&mut end).last_lines = Name::new();
             }
+            if report.out_of_time {
+                attempt.outcome.get_or_insert(Outcome::TimedOut);
+            }
             attempt.end_rank(position, end);
             Arc::make_mut(&mut attempt.ranks)[position].usage = report.usage;
         }
@@ -173,22 +159,22 @@ impl Scheduler {
         self.update_attempt(Group::clone(self.groups.group(id)), attempt);
     }
 
+    /// Tells the nodes of a job that runs of its new time limit.
+    pub(in crate::scheduler) fn resend_orders(&mut self, group: &Group) {
+        self.summon(group.job.iter().filter_map(|job| job.running()).flat_map(|attempt| &*attempt.ranks));
+    }
+
     fn summon<'a>(&mut self, ranks: impl Iterator<Item = &'a JobRank>) {
         let running = ranks.filter(|rank| rank.end.is_none());
         self.effects.summons.extend(running.map(|rank| (rank.host.name.clone(), rank.lease)));
     }
 
-    /// Stops all ranks if one must stop, and warns them of the time limit.
+    /// Stops all ranks if one must stop.
     pub(super) fn watch_attempt(&mut self, group: &Group) {
-        let Some(before) = group.job.as_ref().and_then(|job| job.running()) else { return };
+        let before = group.job.as_ref().and_then(|job| job.running());
+        let Some(before) = before.filter(|_| self.jobs.take_disturbance(group.id)) else { return };
         let mut attempt = before.clone();
-        if self.jobs.take_disturbance(group.id) {
-            self.inspect_leases(group, &mut attempt);
-        }
-        if attempt.outcome.is_none() && warning_time(group).is_some_and(|at| at <= self.now) {
-            attempt.warned = true;
-            self.summon(attempt.ranks.iter());
-        }
+        self.inspect_leases(group, &mut attempt);
         if attempt != *before {
             self.update_attempt(Group::clone(self.groups.group(group.id)), attempt);
         }
@@ -209,13 +195,12 @@ impl Scheduler {
             match self.find_lease(id).map(|(slot, lease)| (slot, lease.revocation)) {
                 Some((slot, revocation)) if self.world.fleet.node(slot).loss.is_none() => {
                     let stop = revocation.map(|revocation| match revocation.cause {
-                        RevocationCause::Preempted | RevocationCause::Drained | RevocationCause::GivenBack => {
-                            Outcome::Evicted
-                        }
+                        RevocationCause::Preempted
+                        | RevocationCause::Drained
+                        | RevocationCause::GivenBack
+                        | RevocationCause::BundleRemoved => Outcome::Evicted,
                         RevocationCause::HardwareLost | RevocationCause::AttemptOver => Outcome::Lost,
-                        RevocationCause::GroupRemoved | RevocationCause::BundleRemoved | RevocationCause::Requested => {
-                            Outcome::Cancelled
-                        }
+                        RevocationCause::GroupRemoved | RevocationCause::Requested => Outcome::Cancelled,
                     });
                     attempt.outcome = attempt.outcome.or(stop);
                     living.push((slot, id));
@@ -247,8 +232,10 @@ impl Scheduler {
 
     /// Ends the job, or has it wait for another attempt.
     fn follow_attempt(&mut self, mut group: Group, attempt: &Attempt, outcome: Outcome) {
-        if outcome != Outcome::Succeeded {
-            self.log_setback(&group, attempt, outcome);
+        if let Some(setback) = attempt.setback(&group.owner) {
+            let nodes: NodeSet =
+                setback.culprit.iter().filter_map(|rank| self.world.fleet.slot(&rank.host.name)).collect();
+            self.log(EventKind::Setback(setback.into()), Some(&group), &nodes);
         }
         let (retries, now) = (group.spec.job.as_ref().map_or(0, |spec| spec.retries), self.now);
         let retries_used = group.job_mut().retries_used;
@@ -261,7 +248,8 @@ impl Scheduler {
             (_, GroupState::Removed { cause, .. }) => return self.conclude(group, cause),
             (Outcome::Failed, _) if retries_used >= retries => return self.conclude(group, RemovalCause::Failed),
             _ if host_is_gone => return self.conclude(group, RemovalCause::HostRemoved),
-            (Outcome::Cancelled | Outcome::TimedOut, _) => return self.conclude(group, RemovalCause::Requested),
+            (Outcome::TimedOut, _) => return self.conclude(group, RemovalCause::MaxRuntime),
+            (Outcome::Cancelled, _) => return self.conclude(group, RemovalCause::Requested),
             (Outcome::Failed, _) => {
                 let back_off = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(retries_used));
                 let job = group.job_mut();
@@ -277,18 +265,5 @@ impl Scheduler {
             (group.state, group.started_at) = (GroupState::Pending, None);
         }
         self.store(group);
-    }
-
-    fn log_setback(&mut self, group: &Group, attempt: &Attempt, outcome: Outcome) {
-        let mut culprit = attempt.culprit().cloned();
-        if let Some(end) = culprit.as_mut().and_then(|rank| rank.end.as_mut()) {
-            Arc::make_mut(end).last_lines = Name::new();
-        }
-        let nodes: NodeSet = culprit.iter().filter_map(|rank| self.world.fleet.slot(&rank.host.name)).collect();
-        self.log(
-            EventKind::Setback(Arc::new(Setback { attempt: attempt.number, outcome, culprit })),
-            Some(group),
-            &nodes,
-        );
     }
 }

@@ -8,6 +8,7 @@
 
 mod arrays;
 mod attempts;
+mod fitting;
 mod guests;
 mod runners;
 mod waiting;
@@ -71,8 +72,7 @@ impl Scheduler {
     pub(super) fn follow_job(&mut self, before: Option<&Group>, group: &Group) {
         self.jobs.follow(before, group);
         if let Some(job) = &group.job {
-            let due = job.retry_at.or_else(|| attempts::warning_time(group));
-            self.timers.set(Timer::Job(group.id), due.filter(|_| !group.state.is_removed()));
+            self.timers.set(Timer::Job(group.id), job.retry_at.filter(|_| !group.state.is_removed()));
         }
     }
 
@@ -152,7 +152,7 @@ impl Scheduler {
             }
         }
         if let Some(member) = group.member() {
-            self.count_member(group.id, member, cause.outcome(), status);
+            self.count_member(&group, member, cause.outcome(), status);
         }
         self.trim_removed();
     }

@@ -16,7 +16,7 @@ const FAULTS_TOLERATED: u32 = 3;
 const BARRED_FOR: Duration = Duration::from_mins(5);
 
 fn lost(lease: LeaseId, end: &Arc<RankEnd>) -> RankReport {
-    RankReport { lease, end: Some(end.clone()), master_port: 0, usage: None }
+    RankReport::new(lease, Some(end.clone()))
 }
 
 impl Scheduler {
@@ -38,8 +38,6 @@ impl Scheduler {
             let Some(attempt) = group.job.as_ref().and_then(|job| job.running()) else { continue };
             let awaits_port = attempt.master_port == 0 && attempt.ranks[0].host.name != view.lease.node;
             let Some(rank) = attempt.position_of(id).filter(|_| !awaits_port) else { continue };
-            let warning = group.spec.job.as_ref().and_then(|job| job.warning.as_ref()).filter(|_| attempt.warned);
-            orders.warnings.extend(warning.map(|warning| (id, warning.signal.clone())));
             if orders.assignments.last().is_none_or(|last| last.group.id != group.id) {
                 let named = group.member().and_then(|member| self.group(member.array)).unwrap_or(group);
                 let has_one_gpu = |resources: &crate::Resources| resources.gpu() == Amount::whole(1);
@@ -52,7 +50,8 @@ impl Scheduler {
                     false => group.spec.bundles.runs().all(|(shape, _)| has_one_gpu(&shape.resources)),
                 };
                 let (group, name) = (group.clone(), named.spec.name.clone());
-                orders.assignments.push(Assignment { group, name, one_gpu_each, ranks: Vec::new() });
+                let (time_left, grace) = (group.known_end().map(|end| end.since(self.now)), self.settings.grace);
+                orders.assignments.push(Assignment { group, name, one_gpu_each, ranks: Vec::new(), time_left, grace });
             }
             orders.assignments.last_mut().expect("just added").ranks.push((rank as u32, view));
         }

@@ -179,6 +179,11 @@ impl Liveness {
         self.sessions[&self.owner(node)?].nodes[node].as_deref()
     }
 
+    /// The last reports of the nodes that the session speaks for.
+    pub fn reports(&self, id: SessionId) -> impl Iterator<Item = &NodeReport> {
+        self.sessions.get(&id).into_iter().flat_map(|session| session.nodes.values().filter_map(Option::as_deref))
+    }
+
     fn standing(&self, session: SessionId) -> Standing {
         self.pulses.read(session, |pulse| pulse.standing)
     }

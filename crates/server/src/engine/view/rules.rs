@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use stook_core::{
     Attempt, Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, JobRank, JobReason, JobSpec,
-    Lease, LeaseName, LeaseView, Name, NamespaceView, Node, NodeView, Notice, Plan, RankEnd, Reason, Refusal,
+    Lease, LeaseName, LeaseView, Name, NamespaceView, Node, NodeView, Notice, Plan, Progress, RankEnd, Reason, Refusal,
     RevocationCause, ShareView, SharesView, Statement, Status, UnusedGroup,
 };
 use stook_store::Entry;
@@ -152,7 +152,7 @@ fn hide_secrets(group: &mut Group) {
         retries_used: _,
         retry_at: _,
         nodes: _,
-        array: _,
+        array,
         member: _,
         exit_status: _,
     } = Arc::make_mut(job);
@@ -164,16 +164,22 @@ fn hide_secrets(group: &mut Group) {
         culprit: _,
         ranks,
         master_port: _,
-        warned: _,
         placement: _,
     } in attempts
     {
-        for JobRank { rank: _, host: _, lease: _, end, usage: _ } in Arc::make_mut(ranks) {
-            if let Some(end) = end.as_mut().filter(|end| !end.last_lines.is_empty()) {
-                let RankEnd { kind: _, status: _, stopped: _, problem: _, last_lines } = Arc::make_mut(end);
-                *last_lines = Name::new();
-            }
-        }
+        Arc::make_mut(ranks).iter_mut().for_each(hide_output);
+    }
+    if let Some(Progress { issued: _, running: _, succeeded: _, failed: _, cancelled: _, status: _, first_failure }) =
+        array
+    {
+        first_failure.iter_mut().flat_map(|(_, first)| &mut Arc::make_mut(first).culprit).for_each(hide_output);
+    }
+}
+
+fn hide_output(JobRank { rank: _, host: _, lease: _, end, usage: _ }: &mut JobRank) {
+    if let Some(end) = end.as_mut().filter(|end| !end.last_lines.is_empty()) {
+        let RankEnd { kind: _, status: _, stopped: _, problem: _, last_lines } = Arc::make_mut(end);
+        *last_lines = Name::new();
     }
 }
 
@@ -384,6 +390,11 @@ impl Veil for Entry {
                 let on_request = lease.revocation.is_some_and(|revoked| revoked.cause == RevocationCause::Requested);
                 on_request || *actor == lease.owner || caller.own_namespaces().is_none()
             }
+            Setback(setback) => {
+                let stook_core::Setback { attempt: _, outcome: _, culprit, owner } = Arc::make_mut(setback);
+                culprit.iter_mut().filter(|_| !caller.acts_for(owner)).for_each(hide_output);
+                true
+            }
             Queued
             | Placed { bundles: _, repair: _, decision: _ }
             | Removed(_)
@@ -393,7 +404,6 @@ impl Veil for Entry {
             | CountChanged { from: _, to: _ }
             | MaxRuntimeChanged(_)
             | LabelsChanged
-            | Setback(_)
             | NamespaceChanged(_) => true,
             NodeJoined | NodeChanged | NodeLost(_) | NodeDrained(_) | NodeUndrained | NodeForgotten
             | ConstraintsChanged => caller.own_namespaces().is_none(),
@@ -434,7 +444,11 @@ impl Veil for Reason {
                 namespaces.first.retain(|name| sees(caller, name))
             }
             Job(JobReason::Awaits(jobs)) => jobs.first.iter_mut().for_each(|job| job.veil(caller)),
-            Job(JobReason::HostNotPlaced(host) | JobReason::HostFull(host)) => host.veil(caller),
+            Job(
+                JobReason::HostNotPlaced(host)
+                | JobReason::HostFull(host)
+                | JobReason::HostTooSmall { host, fit: _, ranks: _ },
+            ) => host.veil(caller),
             // These speak only of the group itself, its namespace and the nodes.
             NoNodes
             | Reconnecting { nodes: _ }

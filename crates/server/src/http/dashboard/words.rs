@@ -35,7 +35,7 @@ pub fn failed_gpus(view: &NodeView) -> usize {
 }
 
 pub fn group_state(group: &Group) -> Badge {
-    match group.state {
+    match group.shown_state() {
         GroupState::Pending => Badge("Pending", "warn"),
         GroupState::Created => Badge("Created", "good"),
         GroupState::Rescheduling { .. } => Badge("Rescheduling", "bad"),
