@@ -100,11 +100,74 @@ fn kubernetes_gpus_are_whole_cards() {
             json!({"GPU": "1", "nvidia.com/mig-1g.5gb": "7"}),
             "4 replicas",
         ),
+        ("~gpu.sharing-strategy=time-slicing", "~gpu=10", json!({"nvidia.com/gpu.shared": "10"}), "no label says"),
+        ("karpenter.k8s.aws/instance-gpu-count=1", "~gpu=10", json!({"GPU": "1"}), "instance-gpu-count says so"),
+        (
+            "karpenter.k8s.aws/instance-gpu-count=1 ~gpu.product=A100-MIG-1g.5gb",
+            "~gpu=7",
+            json!({"nvidia.com/mig-1g.5gb": "7"}),
+            "MIG",
+        ),
+        (
+            "amd.com/compute-memory-partition=cpx_nps4",
+            "amd.com/gpu=64",
+            json!({"amd.com/cpx_nps4": "64"}),
+            "partitions",
+        ),
+        ("amd.com/compute-memory-partition=spx_nps1", "amd.com/gpu=8", json!({"GPU": "8"}), ""),
+        ("~gpu.sharing-strategy=none ~gpu.product=NVIDIA-A10G-24GB", "~gpu=4", json!({"GPU": "4"}), ""),
         ("~mig.strategy=single ~gpu.product=A100 ~gpu.replicas=1", "~gpu=8 amd.com/gpu=0", json!({"GPU": "8"}), ""),
     ] {
         let (nodes, notes) = nodes(&kubernetes_node(labels, allocatable));
         assert_eq!(nodes[0]["resources"], expected, "{labels}");
         assert!(notes.contains(note) && notes.contains("Counted") != note.is_empty(), "{labels}: {notes}");
+    }
+}
+
+#[test]
+fn more_gpus_than_a_machine_holds_are_doubted() {
+    let doubted = |count| nodes(&kubernetes_node("", &format!("~gpu={count}"))).1.contains("replicas or slices");
+    assert_eq!([16, 80].map(doubted), [false, true]);
+}
+
+#[test]
+fn kubernetes_nodes_that_are_unwell_or_about_to_go_are_left_out() {
+    let node = |(key, effect)| {
+        let mut node: Value = serde_json::from_str(&kubernetes_node("", "cpu=1")).unwrap();
+        (node["metadata"]["name"], node["spec"]) = (json!(key), json!({"taints": [{"key": key, "effect": effect}]}));
+        node
+    };
+    let taints = [
+        ("dedicated", "NoSchedule"),
+        ("node.kubernetes.io/disk-pressure", "NoSchedule"),
+        ("ToBeDeletedByClusterAutoscaler", "NoSchedule"),
+        ("soft-pressure", "PreferNoSchedule"),
+    ];
+    // A bare list, as `jq .items` leaves it.
+    assert_eq!(names(&nodes(&json!(taints.map(node)).to_string()).0), ["dedicated", "soft-pressure"]);
+}
+
+#[test]
+fn json_may_follow_a_command_or_a_warning() {
+    for sample in [include_str!("samples/kubectl.json"), include_str!("samples/ray.json")] {
+        assert_eq!(nodes(&format!("$ list nodes\n[INFO] connected\n{sample}")), nodes(sample));
+    }
+    let refusal = import("", "Warning: old\n{\n  nodes").expect(2).stderr;
+    assert!(refusal.contains("not valid JSON") && refusal.contains("line 3"), "{refusal}");
+}
+
+#[test]
+fn a_slurm_node_that_cannot_be_read_whole_stops_the_import() {
+    for (fields, problem) in [
+        ("a CPUTot=8 RealMemory=4096 MemSpecLimit=1G", "MemSpecLimit: `1G` is not"),
+        ("a CPUTot=8 CoreSpecCount=two", "CoreSpecCount: `two` is not"),
+        ("a CPUTot=8 CPUSpecList=0-", "CPUSpecList: `0-` is not"),
+        ("a CPUTot=8 Gres=gpu:a100:x", "Gres: `x` is not"),
+        ("a CPUs=8 RealMemory=4096", "slurm.conf"),
+        ("gpu[01-04] Gres=gpu:8 State=UNKNOWN", "slurm.conf"),
+    ] {
+        let refusal = import("", &format!("NodeName={fields}")).expect(2).stderr;
+        assert!(refusal.contains(problem), "{refusal}");
     }
 }
 
@@ -125,6 +188,11 @@ fn slurm_system_cores_and_mig_slices_are_not_for_jobs_or_whole() {
         ("CPUTot=48 Sockets=2 CoresPerSocket=24 ThreadsPerCore=2 CoreSpecCount=2", json!({"CPU": "46"})),
         ("CPUTot=48 CPUSpecList=0-1,7", json!({"CPU": "45"})),
         ("Gres=gpu:a100:1(S:0),gpu:nvidia_a100_1g.10gb:7(S:1)", json!({"GPU": "1", "nvidia.com/mig-1g.10gb": "7"})),
+        ("Gres=gpu:a100_1g_5gb:3,gpu:1g5gb:2,gpu:a10g_24gb:1", json!({"GPU": "1", "nvidia.com/mig-1g.5gb": "5"})),
+        (
+            "Gres=gpu:1g.10gb+me:1,gpu:1c.3g.20gb:2",
+            json!({"nvidia.com/mig-1g.10gb.me": "1", "nvidia.com/mig-1c.3g.20gb": "2"}),
+        ),
     ] {
         assert_eq!(nodes(&format!("NodeName=a {fields}")).0[0]["resources"], expected, "{fields}");
     }

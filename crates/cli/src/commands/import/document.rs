@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::refuse;
+use super::{LINES_SEARCHED, refuse};
 use crate::files::{self, Body, Source};
 
 /// How `kubectl`, `ray list` and Slurm begin their YAML.
@@ -11,8 +11,16 @@ const YAML_STARTS: [&str; 6] = ["--- ", "%YAML", "- ", "apiVersion:", "nodes:", 
 /// `None` if the text is neither JSON nor YAML.
 pub fn parse(source: &Source) -> anyhow::Result<Option<Value>> {
     let start = source.text.trim_start();
-    if start.starts_with(['{', '[']) {
-        return serde_json::from_str(start)
+    // A terminal's copy has the command, warnings or log lines before the JSON.
+    let opens = |line: &&str| {
+        ["{", "[", "[]"].contains(&line.trim_end()) || ["{\"", "[{"].iter().any(|it| line.starts_with(it))
+    };
+    let opening = start.starts_with('{').then_some(start).or_else(|| start.lines().take(LINES_SEARCHED).find(opens));
+    let opening = opening.or(start.starts_with('[').then_some(start));
+    if let Some(offset) = opening.map(|opening| source.offset(opening)) {
+        // Blank lines in place of the others keep the numbers of lines right.
+        let json = "\n".repeat(source.text[..offset].matches('\n').count()) + &source.text[offset..];
+        return serde_json::from_str(&json)
             .map(Some)
             .map_err(|error| refuse(source, &format!("not valid JSON: {error}")));
     }

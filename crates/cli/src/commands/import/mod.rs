@@ -14,6 +14,9 @@ use crate::{
     files::{self, Source},
 };
 
+/// How many lines of other text may stand before the content.
+const LINES_SEARCHED: usize = 20;
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 The cluster file or workload goes to standard output. Standard error names what was left out.

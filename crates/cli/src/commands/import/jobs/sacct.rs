@@ -10,14 +10,12 @@ use stook_core::excerpt;
 
 use super::{History, Job};
 use crate::{
-    commands::import::{document::slurm_text, nodes::mig_slice, refuse},
+    commands::import::{LINES_SEARCHED, document::slurm_text, nodes::mig_slice, refuse},
     files::Source,
 };
 
 const COMMAND: &str = "sacct -aXP -o JobID,Account,Submit,Eligible,Start,End,Timelimit,AllocTRES";
 const DELIMITERS: [char; 4] = ['|', '\t', ';', ','];
-/// A title can stand above the header.
-const LINES_SEARCHED: usize = 20;
 
 /// The columns that are read, each under the first of its headings that the input has.
 const COLUMNS: [&[&str]; 13] = [

@@ -12,14 +12,26 @@ use crate::{
     flags::Pairs,
 };
 
+/// The ends of the taints by which Kubernetes and its autoscalers say that a ready node is unwell or about to go.
+const CLOSING_TAINTS: [&str; 6] =
+    ["-pressure", "/network-unavailable", "/out-of-service", "ByClusterAutoscaler", "sh/disrupted", "sh/disruption"];
+/// Karpenter and EKS give the number of cards of the instance's type.
+const CARDS_LABELS: [&str; 2] = ["karpenter.k8s.aws/instance-gpu-count", "eks.amazonaws.com/instance-gpu-count"];
+
 /// Takes a list, or one node.
 pub fn from_json(mut list: Value) -> Listing {
-    let items = match take(&mut list, "items") {
+    from_items(match take(&mut list, "items") {
         Value::Array(items) => items,
         _ => vec![list],
-    };
-    // The API's own lists leave the kind out of their items.
-    let is_node = |item: &Value| item["kind"] == "Node" || item["status"]["allocatable"].is_object();
+    })
+}
+
+/// The API's own lists leave the kind out of their items.
+pub fn is_node(item: &Value) -> bool {
+    item["kind"] == "Node" || item["status"]["allocatable"].is_object()
+}
+
+pub fn from_items(items: Vec<Value>) -> Listing {
     let drafts = if items.iter().all(is_node) { items.into_iter().map(node).collect() } else { Vec::new() };
     Listing { drafts, caveat: None }
 }
@@ -79,8 +91,13 @@ fn node(mut item: Value) -> Draft {
     for taint in node.taints() {
         draft.lost.push(format!("spec.taints: {}:{}; any group may use the node", taint.key, taint.effect));
     }
-    let is_ready = node.readiness() == Some("True");
-    draft.unavailable = if is_ready { node.is_cordoned().then(|| "cordoned".into()) } else { Some("not ready".into()) };
+    let mut hard = node.taints().iter().filter(|taint| taint.effect != "PreferNoSchedule");
+    let closing = hard.find(|taint| CLOSING_TAINTS.iter().any(|end| taint.key.ends_with(end)));
+    draft.unavailable = match node.readiness() {
+        Some("True") if node.is_cordoned() => Some("cordoned".into()),
+        Some("True") => closing.map(|taint| format!("tainted {}", taint.key)),
+        _ => Some("not ready".into()),
+    };
 
     for part in ["metadata", "spec", "status"] {
         draft.ignore_rest(&format!("{part}."), &item[part]);
@@ -113,24 +130,39 @@ impl Devices {
             base == AMD || name == base && quantity(&format!("{base}.shared")).is_some_and(|shared| shared > 0);
         let replicas = number(&format!("{base}.replicas")).filter(|replicas| *replicas > 1);
         let replicas = replicas.or_else(|| number("cloud.google.com/gke-max-shared-clients-per-gpu"));
-        let cards = number(&format!("{base}.count"));
+        let cards = [&*format!("{base}.count")]
+            .into_iter()
+            .chain(CARDS_LABELS.into_iter().filter(|_| base == NVIDIA))
+            .find_map(|key| Some((key.to_owned(), number(key)?)));
+        let is_shared =
+            product.ends_with("-SHARED") || !matches!(label(&format!("{base}.sharing-strategy")), "" | "none");
+        let configured = (label("nvidia.com/mig.strategy") == "single").then(|| label("nvidia.com/mig.config"));
+        let profiles = [product, label("cloud.google.com/gke-gpu-partition-size"), configured.unwrap_or_default()];
+        // The product says what is in force, and the configuration only what was asked for.
+        let profiles = &profiles[..if product.is_empty() { 3 } else { 2 }];
+        // `spx` is AMD's word for a card that is not split.
+        let partition =
+            Some(label("amd.com/compute-memory-partition")).filter(|it| !it.is_empty() && !it.starts_with("spx"));
+        let (slice, parts) = match base {
+            NVIDIA => (profiles.iter().find_map(|name| mig_slice(name)), "MIG slices"),
+            AMD => (partition.map(|partition| format!("amd.com/{partition}")), "partitions"),
+            _ => (None, ""),
+        };
+        let slice = slice.filter(|_| offered > 0);
         let (count, sharing) = match (replicas.filter(|replicas| *replicas > 1), cards) {
             _ if is_whole || offered == 0 => (Some(offered), None),
             (Some(replicas), _) => {
                 (Some(offered.div_ceil(replicas)), Some(format!("each is offered as {replicas} replicas")))
             }
-            (None, Some(cards)) if cards < offered => (Some(cards), Some(format!("{base}.count says so"))),
-            (None, _) => ((name == base && !product.ends_with("-SHARED")).then_some(offered), None),
+            (None, Some((key, cards))) if cards < offered && (slice.is_none() || key.starts_with(base)) => {
+                (Some(cards), Some(format!("{key} says so")))
+            }
+            (None, _) => ((name == base && !is_shared).then_some(offered), None),
         };
 
-        let configured = (label("nvidia.com/mig.strategy") == "single").then(|| label("nvidia.com/mig.config"));
-        let profiles = [product, label("cloud.google.com/gke-gpu-partition-size"), configured.unwrap_or_default()];
-        // The product says what is in force, and the configuration only what was asked for.
-        let profiles = &profiles[..if product.is_empty() { 3 } else { 2 }];
-        let slice = profiles.iter().find_map(|name| mig_slice(name)).filter(|_| base == NVIDIA && offered > 0);
         let is_second_make = base == AMD && quantity(NVIDIA).is_some_and(|gpus| gpus > 0);
         let (resource, count, reason) = match (count, slice) {
-            (Some(count), Some(slice)) => (slice, count, Some(sharing.unwrap_or("they are MIG slices".into()))),
+            (Some(count), Some(slice)) => (slice, count, Some(sharing.unwrap_or(format!("they are {parts}")))),
             (Some(count), None) if is_second_make || ![NVIDIA, AMD].contains(&base) => (base.into(), count, sharing),
             (Some(count), None) if count <= limits::GPUS_PER_NODE as u64 => ("GPU".into(), count, sharing),
             _ => (

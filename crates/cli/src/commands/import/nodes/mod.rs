@@ -18,8 +18,11 @@ use super::{document::take, refuse};
 use crate::{
     files::{self, Source},
     output::{self, Format},
-    render::{counted, first_few, section},
+    render::{counted, first_few, section, when},
 };
+
+/// More GPUs on one node are likely to be parts of cards, whatever its labels say.
+const MOST_CARDS: u32 = 16;
 
 #[derive(Default)]
 pub struct Listing {
@@ -67,20 +70,25 @@ impl Draft {
 
 /// The resource for a MIG slice, if a name such as `a100_3g.20gb` is that of one. It is what Kubernetes calls it.
 pub fn mig_slice(name: &str) -> Option<String> {
-    let is_count = |text: &str, unit| text.strip_suffix(unit).is_some_and(|count: &str| count.parse::<u16>().is_ok());
-    let is_profile = |word: &&str| {
-        let mut parts = word.split(['.', '+']).tuple_windows();
-        parts.any(|(compute, memory)| is_count(compute, "g") && is_count(memory, "gb"))
-    };
     let name = name.to_lowercase();
-    let words = || name.split(['_', '-']);
-    let profile = words().find(is_profile).or_else(|| words().contains(&"mig").then_some(&*name))?;
-    Some(format!("nvidia.com/mig-{}", profile.replace('+', ".")))
+    // Sites name the type themselves, and also write `3g_20gb` or `3g20gb`.
+    let profile = |(at, _): (usize, _)| {
+        let before =
+            name[..at].strip_suffix(|c: char| c.is_ascii_digit()).filter(|it| !it.ends_with(char::is_alphanumeric))?;
+        let (memory, rest) = name[at + 1..].trim_start_matches(['.', '_', '-']).split_once("gb")?;
+        let extras = rest.split(['_', '-']).next()?.replace('+', ".");
+        let instance = before.rsplit(['_', '-']).next().filter(|it| it.ends_with("c.")).unwrap_or_default();
+        Some(format!("{instance}{}g.{}gb{extras}", &name[at - 1..at], memory.parse::<u16>().ok()?))
+    };
+    let profile = name.match_indices('g').find_map(profile);
+    let profile = profile.or_else(|| name.split(['_', '-']).contains(&"mig").then(|| name.replace('+', ".")))?;
+    Some(format!("nvidia.com/mig-{profile}"))
 }
 
 pub fn from_document(mut document: Value) -> Option<Listing> {
     let listing = match (take(&mut document, "nodes"), document) {
         (Value::Array(nodes), _) => slurm::from_json(nodes),
+        (_, Value::Array(nodes)) if nodes.iter().any(kubernetes::is_node) => kubernetes::from_items(nodes),
         (_, Value::Array(nodes)) => ray::from_json(nodes),
         (_, list) => kubernetes::from_json(list),
     };
@@ -134,10 +142,17 @@ fn notes(kept: &[Draft], left_out: &[Draft], caveat: Option<&str>) -> String {
         }
         nodes.into_iter().map(|(cause, nodes)| format!("{cause} ({})", first_few(nodes.into_iter()))).collect_vec()
     };
+    let is_crowded =
+        |draft: &&Draft| draft.node.resources.get("GPU").and_then(|gpus| gpus.parse().ok()) > Some(MOST_CARDS);
+    let crowded = first_few(kept.iter().filter(is_crowded).map(|draft| draft.node.name.clone()));
+    let doubt = format!(
+        "Few machines have over {MOST_CARDS} GPUs. If these are replicas or slices, correct the file ({crowded})."
+    );
     let ignored = kept.iter().flat_map(|draft| &draft.ignored).unique().sorted().collect_vec();
     let sections = [
         format!("Imported {}, with nothing in use.", counted(kept.len(), "node")),
         caveat.unwrap_or_default().into(),
+        when(!crowded.is_empty(), doubt),
         section("Nodes left out (--all keeps them)", by_cause(left_out, |draft| draft.unavailable.as_slice()), ""),
         section("Counted differently", by_cause(kept, |draft| &draft.changed), ""),
         section("Not carried over, which can change where work goes", by_cause(kept, |draft| &draft.lost), ""),

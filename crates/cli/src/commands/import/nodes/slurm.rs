@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde_json::Value;
+use stook_core::excerpt;
 
 use super::{Draft, Listing, mig_slice, topology};
 use crate::commands::import::document::slurm_text;
@@ -112,13 +113,12 @@ fn node(mut fields: Fields) -> Draft {
     draft.node.address = take("NodeAddr").into();
 
     // What is set aside for the system is not there for jobs.
-    let cpus = cpus_for_jobs(&mut take);
-    let (memory, aside) = (take("RealMemory"), take("MemSpecLimit").parse().unwrap_or(0));
-    let memory = memory.parse::<u64>().map_or(memory.into(), |mib| format!("{}MiB", mib.saturating_sub(aside)));
-    for (field, name, amount) in [("CPUTot", "CPU", cpus), ("RealMemory", "memory", memory)] {
-        if !amount.is_empty() {
-            draft.add_resource(field, name, &amount);
+    match (cpus_for_jobs(&mut take), memory_for_jobs(&mut take)) {
+        (Ok(cpus), Ok(mebibytes)) => {
+            draft.add_resource("CPUTot", "CPU", &cpus.to_string());
+            draft.add_resource("RealMemory", "memory", &format!("{mebibytes}MiB"));
         }
+        (Err(fault), _) | (_, Err(fault)) => draft.fault = Some(fault),
     }
     generic_resources(&mut draft, take("Gres"));
     draft.node.labels.extend(topology::of_field(take("Topology")));
@@ -137,22 +137,46 @@ fn node(mut fields: Fields) -> Draft {
     // A trailing `-` means planned. Every other sign, as in `IDLE~`, is for a node that takes nothing.
     let is_available = state.split('+').all(|part| AVAILABLE.contains(&part.trim_end_matches('-')));
     draft.unavailable = (!is_available).then_some(state);
+    if draft.node.name.contains(['[', ',']) || draft.node.name == "DEFAULT" || !take("CPUs").is_empty() {
+        let problem = "this is a line of slurm.conf; give what `scontrol show nodes` prints";
+        (draft.fault, draft.unavailable) = (Some(problem.into()), None);
+    }
     draft.ignored = fields.into_keys().map(String::from).collect();
     draft
 }
 
+/// An absent field is 0.
+fn number<'a>(take: &mut impl FnMut(&str) -> &'a str, key: &str) -> Result<u64, String> {
+    match take(key) {
+        "" => Ok(0),
+        text => {
+            text.parse::<u32>().map(u64::from).map_err(|_| format!("{key}: `{}` is not a whole number", excerpt(text)))
+        }
+    }
+}
+
+fn memory_for_jobs<'a>(take: &mut impl FnMut(&str) -> &'a str) -> Result<u64, String> {
+    Ok(number(take, "RealMemory")?.saturating_sub(number(take, "MemSpecLimit")?))
+}
+
 /// Before version 22.05 there is no `CPUEfctv`.
-fn cpus_for_jobs<'a>(take: &mut impl FnMut(&str) -> &'a str) -> String {
-    let (effective, total, listed) = (take("CPUEfctv"), take("CPUTot"), take("CPUSpecList"));
-    let [cores_aside, sockets, cores, threads] = ["CoreSpecCount", "Sockets", "CoresPerSocket", "ThreadsPerCore"]
-        .map(|key| u64::from(take(key).parse::<u32>().unwrap_or(0)));
-    let (Ok(cpus), "") = (total.parse::<u64>(), effective) else {
-        return if effective.is_empty() { total } else { effective }.into();
-    };
+fn cpus_for_jobs<'a>(take: &mut impl FnMut(&str) -> &'a str) -> Result<u64, String> {
+    let [effective, total, cores_aside, sockets, cores, threads] =
+        ["CPUEfctv", "CPUTot", "CoreSpecCount", "Sockets", "CoresPerSocket", "ThreadsPerCore"]
+            .map(|key| number(take, key));
+    let (effective, total, listed) = (effective?, total?, take("CPUSpecList"));
+    if effective > 0 {
+        return Ok(effective);
+    }
     // A node can count its cores as its CPUs, whatever their threads.
-    let per_core = if cpus == sockets * cores { 1 } else { threads.max(1) };
-    let listed = topology::host_list(&format!("[{listed}]"), &mut (1 << 16)).map_or(0, |cpus| cpus.len() as u64);
-    cpus.saturating_sub(listed.max(cores_aside * per_core)).to_string()
+    let per_core = if total == sockets? * cores? { 1 } else { threads?.max(1) };
+    let listed = match listed {
+        "" => 0,
+        list => topology::host_list(&format!("[{list}]"), &mut (1 << 16))
+            .map_err(|_| format!("CPUSpecList: `{}` is not a list such as 0-3,8", excerpt(list)))?
+            .len() as u64,
+    };
+    Ok(total.saturating_sub(listed.max(cores_aside? * per_core)))
 }
 
 /// Reads `gpu:a100:8(S:0,1),nic:2`.
@@ -167,6 +191,9 @@ fn generic_resources(draft: &mut Draft, list: &str) {
             [.., "no_consume"] => draft.lost.push(format!("Gres: {entry}, which jobs do not use up")),
             ["mps" | "shard", ..] => {
                 draft.lost.push(format!("Gres: {}; ask for a fraction of a GPU instead", parts[0]))
+            }
+            [_, _, amount, ..] => {
+                draft.fault.get_or_insert(format!("Gres: `{}` is not a count", excerpt(amount)));
             }
             [name, ref kind @ ..] => {
                 let slice = kind.first().filter(|_| name == "gpu").and_then(|kind| mig_slice(kind));
