@@ -5,5 +5,5 @@ priority: 10
 bundles:
   - {CPU: 2, memory: 4GiB}
   - resources: {CPU: 2, GPU: 0.5, memory: 8GiB}
-    selector: {model: "!A100"}
+    selector: {gpu-model: "!A100"}
     count: 4

@@ -3,5 +3,5 @@ name: train
 within: rack
 bundles:
   - resources: {CPU: 8, GPU: 1, memory: 64GiB}
-    selector: {model: A100}
+    selector: {gpu-model: A100}
     count: 12

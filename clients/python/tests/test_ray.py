@@ -2,11 +2,13 @@
 
 import ast
 import graphlib
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 import stook as ray
+from stook._private.state import available_resources_per_node, total_resources_per_node
 from stook.util import placement_group_table
 from stook.util.placement_group import PlacementGroup, get_current_placement_group, placement_group
 
@@ -38,6 +40,22 @@ def test_an_inference_server_keeps_its_first_worker_beside_the_driver(cluster, m
         ray.get(too_large, timeout=0)
 
 
+def test_replicas_are_pinned_by_address_and_know_which_are_local(cluster):
+    """As vLLM does for data parallelism."""
+    placement_group([{"GPU": 3, "node:10.0.0.2": 0.001}])
+    free, total = available_resources_per_node(), total_resources_per_node()
+    assert total["gpu-1"]["GPU"] - free["gpu-1"]["GPU"] == 3
+    replicas = []
+    for amounts in free.values():
+        (marker,) = [name for name in amounts if name.startswith("node:")]
+        bundles = [{"GPU": 1.0, marker: 0.001}] * 2 + [{"CPU": 1.0}]
+        replicas += [placement_group(bundles, "STRICT_PACK") for _ in range(int(amounts["GPU"]) // 2)]
+    assert replicas[-1].bundle_specs == bundles
+    ray.get([replica.ready() for replica in replicas], timeout=10)
+    local = [replica for replica in replicas if any("node:10.0.0.3" in bundle for bundle in replica.bundle_specs)]
+    assert [nodes_of(replica) for replica in local] == [["gpu-2"] * 3] * 2
+
+
 def test_a_trainer_takes_one_group_on_each_machine(cluster):
     """As verl does."""
     ray.init(runtime_env={}, num_cpus=None, _temp_dir="/tmp/unused")
@@ -45,6 +63,8 @@ def test_a_trainer_takes_one_group_on_each_machine(cluster):
     pool = [placement_group(bundles=[bundle] * 4, strategy="STRICT_PACK", name=f"pool_4_4:{n}") for n in range(2)]
     ray.get([group.ready() for group in pool])
     assert sorted(nodes_of(group) for group in pool) == [["gpu-2"] * 4, ["gpu-3"] * 4]
+    assert ray._private.state.state.placement_group_table(pool[0].id) == placement_group_table(pool[0])
+    assert "GPU" not in ray._private.state.available_resources_per_node()["gpu-2"]
     with pytest.raises(ray.NameTaken):
         placement_group([bundle], name="pool_4_4:0")
     with pytest.raises(ray.NotFound):
@@ -70,6 +90,35 @@ def test_workers_wait_for_a_kind_of_gpu(cluster):
     assert ray.available_resources().items() >= {"GPU": 8, "CPU": 256, "node:10.0.0.1": 1}.items()
     ray.util.remove_placement_group(first)
     assert ray.wait([second.ready()], timeout=10)[0]
+
+
+def test_a_tuner_stages_trials_and_gives_up_on_one(cluster):
+    """As Ray Tune does."""
+    staged = {group.ready(): group for group in (placement_group([{"GPU": 4}] * 3) for _ in range(2))}
+    (placed,), (waiting,) = ray.wait(list(staged), num_returns=2, timeout=0)
+    ray.cancel(waiting)
+    ray.util.remove_placement_group(staged[waiting])
+    assert not staged[placed].is_empty
+    assert [placement_group_table(group)["state"] for group in staged.values()] == ["CREATED", "REMOVED"]
+
+
+def test_rays_label_for_a_node_selects_it_and_spreads_over_it(cluster):
+    for rule, node in [("gpu-3", "gpu-3"), ("!in(gpu-0,gpu-1,gpu-3)", "gpu-2")]:
+        assert nodes_of(placement_group([{"GPU": 1}], bundle_label_selector=[{"ray.io/node-id": rule}])) == [node]
+    layout = {"ray.io/node-id": "STRICT_SPREAD", "zone": "STRICT_PACK"}
+    assert sorted(nodes_of(placement_group([{"GPU": 4}] * 2, topology_strategy=layout))) == ["gpu-0", "gpu-1"]
+    assert placement_group([{"CPU": 1}] * 3, topology_strategy=layout).status().verdict == "NEVER"
+    for wrong in [{"strategy": "PACK", "topology_strategy": layout}, {"topology_strategy": {"zone": "SPREAD"}}]:
+        with pytest.raises(ValueError, match="topology_strategy"):
+            placement_group([{"CPU": 1}], **wrong)
+
+
+def test_only_a_process_that_was_given_gpus_has_ids(workers, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    assert ray.get_gpu_ids() == []
+    home = {"PYTHONPATH": str(Path(ray.__file__).parents[1])}
+    job = ray.run([sys.executable, "-c", "import stook; print(stook.get_gpu_ids())"], [{"GPU": 2}], env=home)
+    assert (job.wait(), job.logs()) == (0, "['0', '1']\n")
 
 
 def test_wait_returns_whichever_are_done_in_their_order(cluster):

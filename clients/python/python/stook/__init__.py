@@ -9,12 +9,13 @@
 
 from stook import _cluster, _job, _lease, _operations, _session, _shares, aio, exceptions, util
 from stook._answers import ArrayProgress, GroupStatus, JobStatus, Placement, Plan, Rank
-from stook._cluster import get_runtime_context
-from stook._get import get, wait
+from stook._cluster import get_gpu_ids, get_runtime_context
+from stook._get import cancel, get, wait
 from stook._group import PlacementGroup
 from stook._job import AsyncJob, Job
 from stook._lease import Lease, LeaseStatus, Revocation
 from stook._logs import Line
+from stook._private.state import available_resources_per_node, total_resources_per_node
 from stook._session import is_initialized, shutdown
 from stook._shares import Namespace, Share
 from stook._spec import GroupSpec, JobRules, Rules
@@ -49,7 +50,6 @@ request_resources = _blocking(_operations.request_resources)
 nodes = _blocking(_cluster.nodes)
 cluster_resources = _blocking(_cluster.cluster_resources)
 available_resources = _blocking(_cluster.available_resources)
-available_resources_per_node = _blocking(_cluster.available_resources_per_node)
 run = _blocking(_then(_job.submit, Job))
 get_job = _blocking(_then(_job.find, Job))
 set_namespace = _blocking(_shares.set_namespace)
@@ -94,11 +94,13 @@ __all__ = [
     "aio",
     "available_resources",
     "available_resources_per_node",
+    "cancel",
     "cluster_resources",
     "delete_namespace",
     "exceptions",
     "get",
     "get_current_placement_group",
+    "get_gpu_ids",
     "get_job",
     "get_placement_group",
     "get_runtime_context",
@@ -120,6 +122,7 @@ __all__ = [
     "set_namespace",
     "shares",
     "shutdown",
+    "total_resources_per_node",
     "usage",
     "util",
     "wait",

@@ -143,7 +143,15 @@ def amounts(resources: dict[str, str]) -> dict[str, float]:
 
 
 def bundle_specs(bundles: list[Json]) -> list[dict[str, float]]:
-    return [amounts(bundle["resources"]) for bundle in bundles for _ in range(bundle.get("count", 1))]
+    specs = ((_bundle_spec(bundle), bundle.get("count", 1)) for bundle in bundles)
+    return [spec.copy() for spec, count in specs for _ in range(count)]
+
+
+def _bundle_spec(bundle: Json) -> dict[str, float]:
+    """The server keeps `node:IP` as a rule, without its amount. Ray code looks for it to learn where a group is."""
+    address = bundle.get("selector", {}).get("stook/address")
+    is_one = address and not address.startswith(("!", "in("))
+    return amounts(bundle["resources"]) | ({f"node:{address}": 0.001} if is_one else {})
 
 
 def table_row(group: Json) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The nodes and their resources, in Ray's forms. A node's id is its name."""
 
 import ipaddress
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,12 @@ class RuntimeContext:
 
 def get_runtime_context() -> RuntimeContext:
     return RuntimeContext()
+
+
+def get_gpu_ids() -> list[str]:
+    """The GPUs that a job or `stook exec` has given this process, as CUDA_VISIBLE_DEVICES names them."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "") if "STOOK_LEASE_ID" in os.environ else ""
+    return [gpu for gpu in visible.split(",") if gpu]
 
 
 def get_node_ip_address() -> Steps[str]:
@@ -43,18 +50,27 @@ def nodes() -> Steps[list[dict[str, Any]]]:
 
 def cluster_resources() -> Steps[dict[str, float]]:
     """What the nodes that are not lost have in all."""
-    return _sum(node["Resources"] for node in (yield from nodes()))
+    return _sum((yield from total_resources_per_node()).values())
+
+
+def total_resources_per_node() -> Steps[dict[str, dict[str, float]]]:
+    """What each node that is not lost has."""
+    return _per_node("total")
 
 
 def available_resources_per_node() -> Steps[dict[str, dict[str, float]]]:
     """What a new group could reserve on each node. A resource that is used up is left out."""
-    listed = yield from ask(_session.current().connection.list_nodes())
-    return {node["name"]: _resources(node, "free") for node in listed if _is_alive(node)}
+    return _per_node("free")
 
 
 def available_resources() -> Steps[dict[str, float]]:
     """What a new group could reserve. A resource that is used up is left out."""
     return _sum((yield from available_resources_per_node()).values())
+
+
+def _per_node(figure: str) -> Steps[dict[str, dict[str, float]]]:
+    listed = yield from ask(_session.current().connection.list_nodes())
+    return {node["name"]: _resources(node, figure) for node in listed if _is_alive(node)}
 
 
 def _is_alive(node: Json) -> bool:

@@ -1,4 +1,4 @@
-"""`ray.get` and `ray.wait`, for the one kind of thing that stook makes to wait for."""
+"""`ray.get`, `ray.wait` and `ray.cancel`, for the one kind of thing that stook makes to wait for."""
 
 import time
 from typing import overload
@@ -39,6 +39,11 @@ def wait(
     done = set(run(ask(call)))
     places = list(enumerate(ray_waitables))
     return [item for place, item in places if place in done], [item for place, item in places if place not in done]
+
+
+def cancel(ready: Ready, *, force: bool = False, recursive: bool = True) -> None:
+    """Does nothing, as nothing runs on behalf of a `group.ready()` that is not waited for. The group stays."""
+    _checked("cancel", ready)
 
 
 def _checked(function: str, item: object) -> Ready:

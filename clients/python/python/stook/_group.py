@@ -33,6 +33,9 @@ class PlacementGroup:
     It can be pickled. As a context manager, with or without `async`, it removes the group at the end.
     """
 
+    is_empty = False
+    """Ray has a handle that stands for no group."""
+
     def __init__(self, group: Json) -> None:
         self.id = GroupId(group["id"])
         self.name: str = group.get("name", "")

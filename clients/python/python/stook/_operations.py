@@ -26,13 +26,21 @@ def placement_group(
     name: str = "",
     lifetime: Literal["detached"] | None = None,
     bundle_label_selector: Sequence[Selector] | None = None,
+    *,
+    topology_strategy: Mapping[str, str] | None = None,
+    _soft_target_node_id: str | None = None,
     **rules: Unpack[Rules],
 ) -> Steps[PlacementGroup]:
     """Queues a group, and places it at once if it fits. It goes when this process does, unless it is detached.
 
     `strategy` is PACK (the default), SPREAD, STRICT_PACK or STRICT_SPREAD. `Rules` lists the other arguments.
+    Ray's `_soft_target_node_id` is only a wish, and is not followed.
     """
     session = _session.current()
+    if topology_strategy is not None:
+        if strategy is not None or rules.get("within") is not None:
+            raise ValueError("topology_strategy stands for strategy and within; give either it or those")
+        strategy, rules["within"] = _spec.topology(topology_strategy)
     arguments = dict(
         rules,
         bundles=bundles,
@@ -110,16 +118,17 @@ def get_current_placement_group() -> Steps[PlacementGroup | None]:
 
 
 def placement_group_table(
-    placement_group: PlacementGroup | None = None, *, selector: Selector | None = None, mine: bool = False
+    placement_group: PlacementGroup | str | None = None, *, selector: Selector | None = None, mine: bool = False
 ) -> Steps[dict[str, Any]]:
-    """One group's row in Ray's form, or else every group's row by id. `selector` and `mine` narrow the latter."""
+    """The row of one group or id in Ray's form, or else every group's row by id. `selector` and `mine` narrow the latter."""
     connection = _session.current().connection
     if placement_group is None:
         rules = _spec.by_label("selector", {} if selector is None else selector)
         return {group["id"]: _answers.table_row(group) for group in (yield from ask(connection.select(rules, mine)))}
     if selector is not None or mine:
         raise ValueError("give either a group, or `selector` and `mine`")
-    return _answers.table_row((yield from ask(connection.explain(id_of(placement_group)))))
+    group_id = placement_group if isinstance(placement_group, str) else id_of(placement_group)
+    return _answers.table_row((yield from ask(connection.explain(group_id))))
 
 
 def plan(

@@ -18,6 +18,7 @@ Seconds = float | timedelta
 
 _DEFAULT_KEEP_ALIVE = "30s"
 _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
+_RAY_NODE_LABEL = "ray.io/node-id"
 _LOSS_POLICIES = ("REPAIR", "RESTART", "REMOVE")
 
 
@@ -205,9 +206,23 @@ def bundles(amounts: object, selectors: object) -> list[Json]:
     if len(selectors) != len(converted):
         raise ValueError(f"there are {len(selectors)} label selectors for {len(converted)} bundles; give one for each")
     return [
-        entry | {"selector": by_label(f"bundle_label_selector[{index}]", selectors[index])}
+        entry | {"selector": _node_selector(f"bundle_label_selector[{index}]", selectors[index])}
         for index, entry in enumerate(converted)
     ]
+
+
+def _node_selector(place: str, rules: object) -> dict[str, str]:
+    """A node's id is its name."""
+    return {"stook/node" if label == _RAY_NODE_LABEL else label: rule for label, rule in by_label(place, rules).items()}
+
+
+def topology(strategies: object) -> tuple[str | None, str | None]:
+    """Ray's `topology_strategy` as a strategy, and the label to stay `within`."""
+    labels = by_label("topology_strategy", strategies)
+    strategy = labels.pop(_RAY_NODE_LABEL, None)
+    if list(labels.values()) not in ([], ["STRICT_PACK"]):
+        raise ValueError(f"beside {_RAY_NODE_LABEL}, topology_strategy takes one label, with STRICT_PACK")
+    return strategy, next(iter(labels), None)
 
 
 def resources(place: str, amounts: object) -> dict[str, str]:

@@ -65,3 +65,33 @@ fn an_unknown_address_is_answered_with_those_that_exist() {
     let said = site.run("plan --cluster cluster --bundle GPU=1,node:10.0.0.9=0.001").expect(3).stdout;
     assert!(said.contains("10.0.0.9") && said.contains("10.0.0.2") && !said.contains("nearest"), "{said}");
 }
+
+#[test]
+fn a_card_has_the_type_that_ray_gives_it() {
+    let site = Site::new();
+    let cards = [
+        ("Tesla-V100-SXM2-16GB", "V100"),
+        ("NVIDIA-RTX-6000-Ada-Generation", "RTX-6000"),
+        ("NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition", "RTX-PRO-6000"),
+        ("NVIDIA-GeForce-RTX-3080-Ti", "GeForce-RTX-3080-Ti"),
+        ("nvidia_rtx_a6000", "RTX-A6000"),
+    ];
+    let node = |(model, kind)| json!({"name": kind, "resources": {"GPU": 1}, "labels": {"gpu-model": model}});
+    site.write("cluster", json!({"nodes": cards.map(node)}).to_string());
+    for (_, kind) in cards {
+        let placed = site.json(&format!("plan --cluster cluster --bundle GPU=1,accelerator_type:{kind}=0.001"));
+        assert_eq!(placed["bundles"][0]["node"], kind);
+    }
+}
+
+#[test]
+fn a_name_that_is_like_no_other_gets_no_guess() {
+    let site = Site::new();
+    site.write("cluster", "nodes: [{name: a, resources: {CPU: 1, memory: 1GiB}, labels: {rack: r1}}]");
+    for (marker, advice) in
+        [("node:head", "Add a node"), ("node:10.0.0.1", "--address"), ("accelerator_type:A100", "gpu-model")]
+    {
+        let said = site.run(&format!("plan --cluster cluster --bundle CPU=1,{marker}=0.001")).expect(3).stdout;
+        assert!(said.contains(advice) && !said.contains("nearest"), "{said}");
+    }
+}

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{MOST_EXAMINED, NAMES_LISTED, bottleneck::Bottleneck};
 use crate::{
-    Amount, Extent, Few, Name, ONE, Reason, Resource, Resources, Run, Selector, Shape, Strategy, Total, nearest,
+    Amount, Extent, Few, Name, ONE, Reason, Resource, Resources, Run, Selector, Shape, Strategy, Total, likely_meant,
     placement::{Budget, Demand, NodeSet, Placer, When, World, totals},
 };
 
@@ -119,7 +119,7 @@ impl<'a> Examiner<'a, '_> {
             let fleet = &self.placer.fleet;
             if let Some((resource, _)) = shape.resources.iter().find(|(resource, _)| fleet.stock(resource).is_none()) {
                 let others = fleet.resources().map(Resource::name).filter(|_| matches!(resource, Resource::Custom(_)));
-                let nearest = nearest(resource.name(), others).map(Name::from);
+                let nearest = likely_meant(resource.name(), others).map(Name::from);
                 let reason =
                     Reason::UnknownResource { resource: resource.clone(), asked: demand.total(resource), nearest };
                 return Some(about(position, resource, [reason]));
@@ -136,7 +136,7 @@ impl<'a> Examiner<'a, '_> {
 
     fn unknown_label(&mut self, label: &Name) -> Option<Reason> {
         self.placer.fleet.label(label).labelled().is_empty().then(|| {
-            let nearest = nearest(label, self.placer.fleet.label_keys().map(Name::as_str)).map(Name::from);
+            let nearest = likely_meant(label, self.placer.fleet.label_keys().map(Name::as_str)).map(Name::from);
             Reason::UnknownLabel { label: label.clone(), nearest }
         })
     }

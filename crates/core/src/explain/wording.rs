@@ -120,6 +120,12 @@ impl Display for Reason {
                     "Correct the name, or add a node that has it."
                 })
             }
+            Self::UnknownLabel { label, .. } if *label == crate::model::ray::ADDRESS_LABEL => {
+                f.write_str("No node has an address, which `node:IP` asks for. Give each agent its `--address`.")
+            }
+            Self::UnknownLabel { label, .. } if *label == crate::model::ray::ACCELERATOR_LABEL => {
+                write!(f, "No node has the label `{label}`, or a `gpu-model` for it to follow from. Label the nodes.")
+            }
             Self::UnknownLabel { label, nearest } => {
                 write!(
                     f,

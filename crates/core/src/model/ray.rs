@@ -5,10 +5,12 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
+
 use crate::{Amount, Invalid, Labels, Name, ONE, Resource, Resources, Selector, Shape};
 
-pub(super) const ADDRESS_LABEL: Name = arcstr::literal!("stook/address");
-pub(super) const ACCELERATOR_LABEL: Name = arcstr::literal!("ray.io/accelerator-type");
+pub(crate) const ADDRESS_LABEL: Name = arcstr::literal!("stook/address");
+pub(crate) const ACCELERATOR_LABEL: Name = arcstr::literal!("ray.io/accelerator-type");
 /// How the full names of GPUs begin.
 pub(crate) const GPU_MAKERS: [&str; 2] = ["NVIDIA-", "Tesla-"];
 
@@ -32,12 +34,26 @@ pub(super) fn address(address: &Name, resources: &Resources) -> Option<Name> {
 
 pub(super) fn accelerator(labels: &Labels, resources: &Resources) -> Option<Name> {
     let model = labels.get("gpu-model").or_else(|| labels.get("nvidia.com/gpu.product"));
-    stated(&ACCELERATOR_LABEL, resources).or_else(|| Some(short_name(model?).to_ascii_uppercase().into()))
+    stated(&ACCELERATOR_LABEL, resources).or_else(|| Some(accelerator_type(model?).into()))
+}
+
+/// As Ray has it: the words after the maker's up to the first with a digit, or all of them for a card for games.
+fn accelerator_type(model: &str) -> String {
+    let is_maker = |word: &&str| ["NVIDIA", "Tesla", "Quadro"].iter().any(|maker| maker.eq_ignore_ascii_case(word));
+    let mut words = model.split(['-', '_', ' ']).skip_while(is_maker);
+    if model.contains("GeForce") {
+        return words.join("-");
+    }
+    words.take_while_inclusive(|word| !has_digit(word)).join("-").to_ascii_uppercase()
+}
+
+fn has_digit(word: &str) -> bool {
+    word.bytes().any(|byte| byte.is_ascii_digit())
 }
 
 /// The first word with a digit: `A100` for `NVIDIA-A100-SXM4-80GB`.
 pub(super) fn short_name(model: &str) -> &str {
-    model.split(['-', '_', ' ']).find(|word| word.bytes().any(|byte| byte.is_ascii_digit())).unwrap_or(model)
+    model.split(['-', '_', ' ']).find(|word| has_digit(word)).unwrap_or(model)
 }
 
 impl Shape {

@@ -36,15 +36,21 @@ pub fn excerpt(text: &str) -> String {
 
 /// The known word that `word` most resembles, in any letter case.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    let likeness = |other: &str| {
-        let other = other.to_lowercase();
-        // `num_gpus` shares no start with `GPU`, by which the measure mostly goes.
-        let floor = if other.len() >= 3 && word.contains(&other) { 0.8 } else { 0.0 };
-        strsim::jaro_winkler(&word, &other).max(floor)
-    };
-    let scored = known.into_iter().map(|other| (likeness(other), other));
+    let scored = known.into_iter().map(|other| (likeness(word, other), other));
     scored.max_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.cmp(a.1))).map(|(_, other)| other)
+}
+
+/// The nearest, if `word` could be a slip for it.
+pub fn likely_meant<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    nearest(word, known).filter(|other| likeness(word, other) >= 0.7)
+}
+
+fn likeness(word: &str, other: &str) -> f64 {
+    let (word, other) = (word.to_lowercase(), other.to_lowercase());
+    // `num_gpus` shares no start with `GPU`, by which the measure mostly goes.
+    let holds = |long: &str, short: &str| short.len() >= 3 && long.contains(short);
+    let floor = if holds(&word, &other) || holds(&other, &word) { 0.8 } else { 0.0 };
+    strsim::jaro_winkler(&word, &other).max(floor)
 }
 
 /// A number with its noun, as in `1 node` and `2 nodes`.
