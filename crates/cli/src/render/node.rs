@@ -11,7 +11,8 @@ fn state(node: &v1::Node) -> String {
     if node.drained && node.state() == v1::NodeState::Lost {
         return "DRAINED".into();
     }
-    word(node.state().as_str_name(), "NODE_STATE_") + &when(is_silent, ",SILENT") + &when(node.drained, ",DRAINED")
+    let silence = if node.reconnecting { ",RECONNECTING" } else { ",SILENT" };
+    word(node.state().as_str_name(), "NODE_STATE_") + &when(is_silent, silence) + &when(node.drained, ",DRAINED")
 }
 
 /// Why and when the node was lost.

@@ -98,10 +98,11 @@ fn verbose_node(node: &v1::Node, status: &v1::Status) -> String {
     } else if activity.is_empty() && node.bundle_count > 0 {
         activity.push(format!("{} reserved, and not in use.", counted(node.bundle_count, "bundle")));
     }
+    let silence = if node.reconnecting { "Reconnecting" } else { "Silent" };
     let lines = [
         format!("Id: {}", node.id),
         labelled("Idle:", &between(node.idle_since, status.time)),
-        when(node.silent, "Silent: takes nothing new until it reports again"),
+        when(node.silent, format!("{silence}: takes nothing new until it reports again")),
         when(
             node.drained,
             format!(
@@ -166,7 +167,10 @@ fn notices(status: &v1::Status) -> impl Iterator<Item = String> {
         when(silent > 0, format!("{} silent, and taking nothing new.", counted(silent, "node"))),
         when(
             status.drained_count > 0,
-            format!("{} drained, and taking nothing new.", counted(status.drained_count, "node")),
+            format!(
+                "{} drained, and taking nothing new unless it ends before a deadline.",
+                counted(status.drained_count, "node")
+            ),
         ),
     ]
     .into_iter()

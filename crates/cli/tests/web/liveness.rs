@@ -53,10 +53,12 @@ fn after_a_restart_it_says_that_agents_are_reconnecting_until_they_are_overdue()
     let mut web = Web::start("");
     web.report(json!([{"name": "n", "count": 6, "resources": {"GPU": 1}}]));
     for _ in 0..2 {
-        web.create(json!({"bundles": [{"resources": {"GPU": 1}, "count": 6}]}));
+        web.create(json!({"bundles": [{"resources": {"GPU": 1}, "count": 5}]}));
     }
+    web.site.ok("node drain n-5");
     web.agent.as_ref().unwrap().signal("STOP");
     web.restart("--node-timeout 10m");
+    assert!(!web.site.ok("node list").contains("SILENT"));
     browser.go(&web.origin);
     browser.await_true(
         "$('#reconnecting')?.innerText.includes('6 nodes') && $('.tile .badge')?.innerText === 'Reconnecting'",

@@ -182,7 +182,7 @@ impl Scheduler {
         if limited && free {
             return Explanation { verdict, reasons };
         }
-        let awaited = if free { self.awaited.clone() } else { NodeSet::default() };
+        let awaited = if free { self.awaited_in_service() } else { NodeSet::default() };
         let awaited = self.world.placer(When::Empty).useful(demand, &awaited);
         if !awaited.is_empty() {
             reasons.push(Reason::Reconnecting { nodes: self.names(&awaited) });
@@ -310,7 +310,7 @@ impl Scheduler {
     fn absentees(&mut self, demand: &Demand, when: When) -> Vec<Reason> {
         let mut closed = self.world.fleet.known().clone();
         closed.remove_all(self.world.placer(when).board.open());
-        closed.remove_all(&self.awaited);
+        closed.remove_all(&self.awaited_in_service());
         let mut extras: BTreeMap<Unavailable, Vec<Extra>> = BTreeMap::new();
         for slot in self.world.fleet.sorted(&closed) {
             let node = self.world.fleet.node(slot);

@@ -76,6 +76,15 @@ impl Scheduler {
         self.awaited = NodeSet::default();
     }
 
+    /// The others are drained, so their return would make no room.
+    pub(super) fn awaited_in_service(&self) -> NodeSet {
+        let mut nodes = NodeSet::default();
+        for slot in self.awaited.iter().filter(|slot| self.world.fleet.node(*slot).is_in_service()) {
+            nodes.insert(slot);
+        }
+        nodes
+    }
+
     pub fn awaited_node_count(&self) -> usize {
         self.awaited.len()
     }

@@ -92,7 +92,7 @@ impl Scheduler {
         self.sync_gpu_users(slot);
         self.watch_suspect_gpus(slot);
         let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));
-        if self.awaited.contains(slot) && !(account.silent && node.is_in_service()) {
+        if self.awaited.contains(slot) && !(account.silent && node.loss.is_none()) {
             self.awaited.remove(slot);
         }
         let closes = node.drain.as_ref().map_or(Some(Time::NEVER), |drain| drain.deadline);

@@ -27,6 +27,7 @@ pub fn node(view: &NodeView) -> v1::Node {
         labels: labels(&node.labels),
         state: state.into(),
         silent: view.silent,
+        reconnecting: view.reconnecting,
         drained: node.drain.is_some(),
         drain_deadline: node.drain_deadline().map(time),
         drain_reason: node.drain.as_ref().map(|drain| text(&drain.reason)).unwrap_or_default(),
