@@ -74,8 +74,7 @@ pub fn note(text: &str) {
 
 /// Escapes what a terminal would obey, but for line breaks.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_command =
-        |c: char| c != '\n' && c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_command = |c: char| c != '\n' && stook_wire::words::is_command(c);
     if !text.contains(is_command) {
         return text.into();
     }

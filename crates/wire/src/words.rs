@@ -24,6 +24,11 @@ pub fn loss_policy(policy: v1::LossPolicy) -> String {
     word(policy.as_str_name(), "LOSS_POLICY_").to_lowercase()
 }
 
+/// Whether a terminal or a browser would obey it, or turn the text around it.
+pub fn is_command(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `0-3,6`.
 pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
     let runs = numbers.into_iter().sorted_unstable().dedup().map(|number| (number, number));

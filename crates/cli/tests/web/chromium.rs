@@ -95,6 +95,13 @@ impl Browser {
         self.ask("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
     }
 
+    /// The elements that reach beyond a phone's screen.
+    pub fn off_the_phone(&self) -> Value {
+        let parts = "[...document.querySelectorAll('header a, main :is(td, a, p, pre, code, dd, input)')]";
+        let beyond = format!("{parts}.filter((it) => !it.closest('thead') && it.getBoundingClientRect().right > 360)");
+        self.eval(&format!("{beyond}.map((it) => it.outerHTML)"))
+    }
+
     /// The text of each element that `selector` finds.
     #[track_caller]
     pub fn texts(&self, selector: &str) -> Value {

@@ -24,9 +24,7 @@ fn on_a_phone_nothing_is_off_the_screen_and_long_names_can_be_told_apart() {
     let node_page = format!("/node?node={}", name(23));
     for path in ["/", "/queue", "/group?group=pg-1", "/history", "/shares", &node_page, "/groups", "/nodes"] {
         browser.go(&format!("{}{path}", web.origin));
-        let parts = "[...document.querySelectorAll('header a, main :is(td, a, p, dd, input)')]";
-        let beyond = format!("{parts}.filter((it) => !it.closest('thead') && it.getBoundingClientRect().right > 360)");
-        assert_eq!(browser.eval(&format!("{beyond}.map((it) => it.outerHTML)")), json!([]), "{path}");
+        assert_eq!(browser.off_the_phone(), json!([]), "{path}");
         let broken =
             "[...document.querySelectorAll('td a[href^=group]')].filter((it) => it.getClientRects().length > 1)";
         assert_eq!(browser.eval(&format!("{broken}.length")), 0, "{path}");

@@ -9,7 +9,7 @@ fn a_label_is_matched_whole_and_an_exact_name_goes_first() {
     let Some(browser) = Browser::open() else { return };
     let mut web = Web::start("");
     let node = |name, kind, rack, zone| json!({"name": name, "type": kind, "resources": {"CPU": 1}, "labels": {"rack": rack, "zone": zone}});
-    let other = json!({"name": "x", "resources": {"CPU": 1}, "labels": {"subrack": "r1"}});
+    let other = json!({"name": "x", "resources": {"CPU": 1}, "labels": {"subrack": "r1", "gpu-model": "Tesla-T4"}});
     web.report(json!([
         node("an-1", "a", "r10", "ab"),
         node("n-1", "b", "r1", "a"),
@@ -22,6 +22,7 @@ fn a_label_is_matched_whole_and_an_exact_name_goes_first() {
         browser.texts(selector)
     };
     assert_eq!(found("/nodes?q=rack%3Dr1", ".name"), json!(["n-1"]));
+    assert_eq!(found("/nodes?q=gpu-model%3DT4", ".name"), json!(["x"]));
     assert_eq!(found("/nodes?q=zone%3D", ".name"), json!(["an-1", "n-10", "n-1"]));
     assert_eq!(found("/nodes?q=N-1", ".name"), json!(["n-1", "an-1", "n-10"]));
     assert_eq!(found("/nodes?q=absent", ".empty"), json!(["No node matches."]));
@@ -39,6 +40,7 @@ fn a_label_is_matched_whole_and_an_exact_name_goes_first() {
     web.await_page("/groups", "job-11");
     assert_eq!(found("/groups?q=job-1", "td a"), json!(["job-1", "job-11", "job-10"]));
     assert_eq!(found("/groups?q=run%3Djob-1", "td a"), json!(["job-1"]));
+    assert_eq!(found("/groups?q=GPU%3D1+job-10", "td a"), json!(["job-10"]));
     assert_eq!(found("/queue?q=default/job-1", ".waiting h3 a"), json!(["job-1", "job-10", "job-11"]));
     assert_eq!(found("/history?q=job-1", "#named a"), json!(["Only the group job-1"]));
 }

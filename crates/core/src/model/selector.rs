@@ -72,6 +72,11 @@ impl Labels {
         self.all().filter(move |(key, _)| !is_implied(key) && !is_jobs_label(key))
     }
 
+    /// `A100` where `gpu-model` is `NVIDIA-A100-SXM4-80GB`.
+    pub fn short_gpu_model(&self) -> Option<&str> {
+        self.get("gpu-model").map(|model| ray::short_name(model))
+    }
+
     /// All but those that stook sets.
     pub fn given(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.iter().filter(|(key, _)| **key != NODE_LABEL)

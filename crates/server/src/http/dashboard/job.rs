@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use stook_api::v1;
 use stook_core::{Group, Name};
-use stook_wire::{job_words, show};
+use stook_wire::{job_words, show, words};
 
 use super::Visit;
 
@@ -82,10 +82,7 @@ fn lines(chunks: &[v1::LogChunk]) -> String {
 
 /// What a terminal would leave of a line: the part after its last carriage return, without colours or other controls.
 fn plain(line: &str) -> String {
-    let mut parts = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default().split("\x1b[");
-    let first = parts.next().unwrap_or_default();
-    let rest = parts.map(|part| part.split_once(|c| matches!(c, '@'..='~')).map_or("", |(_, text)| text));
-    let is_shown =
-        |c: &char| *c == '\t' || !c.is_control() && !matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    [first].into_iter().chain(rest).flat_map(str::chars).filter(is_shown).collect()
+    let last = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+    let is_shown = |c: &char| *c == '\t' || !words::is_command(*c);
+    anstream::adapter::strip_str(last).flat_map(str::chars).filter(is_shown).collect()
 }

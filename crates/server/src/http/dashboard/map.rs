@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fmt::Write};
 
 use itertools::Itertools;
-use stook_core::{NODE_LABEL, NodeView, Resource};
+use stook_core::{Name, NodeView, Resource};
 
 use super::{
     search::{Pager, Search},
-    shares::Shares,
+    split::Split,
     words,
 };
 use crate::http::snapshots::natural;
@@ -33,7 +33,7 @@ pub struct Section<'a> {
     pub title: &'a str,
     pub count: usize,
     /// Of all its nodes that are not lost, on any page: GPU, or CPU if it has none.
-    pub usage: (Resource, Shares),
+    pub usage: (Resource, Split),
     /// Each with its name, shortened to what tells it from the others.
     pub nodes: Vec<(&'a NodeView, String)>,
 }
@@ -98,7 +98,7 @@ fn is_in_state(view: &NodeView, state: &str) -> bool {
         "silent" => live && view.silent && !view.reconnecting,
         "drained" => view.node.drain.is_some(),
         "lost" => view.node.failure().is_some(),
-        "stranded" => Shares::on_node(view, &Resource::Gpu).is_some_and(|gpu| gpu.has("stranded")),
+        "stranded" => Split::on_node(view, &Resource::Gpu).is_some_and(|gpu| gpu.has("stranded")),
         "failed GPU" => live && words::failed_gpus(view) > 0,
         _ => true,
     }
@@ -124,16 +124,26 @@ fn with_short_names<'a>(nodes: &[&'a NodeView]) -> Vec<(&'a NodeView, String)> {
 }
 
 fn searchable(view: &NodeView, search: &Search) -> String {
-    // Every node has `stook/node`, so a mere part of that word must not find them all.
-    let labels = view.node.labels.iter().filter(|(key, _)| search.has_pair() || **key != NODE_LABEL);
-    let labels = labels.format_with(" ", |(key, value), f| f(&format_args!("{key}={value}")));
-    format!("{} {} {} {labels}", view.node.name(), view.node.node_type, view.node.host.address)
+    let node = &view.node;
+    let pair = |(key, value): (&Name, &Name)| format!("{key}={value}");
+    // Every node has stook's own labels, so a mere part of one must not find them all.
+    let labels = match search.has_pair() {
+        // As in a selector, a GPU's model answers to its short name too.
+        true => node
+            .labels
+            .all()
+            .map(pair)
+            .chain(node.labels.short_gpu_model().map(|it| format!("gpu-model={it}")))
+            .join(" "),
+        false => node.labels.given().map(pair).join(" "),
+    };
+    format!("{} {} {} {labels}", node.name(), node.node_type, node.host.address)
 }
 
-fn usage(nodes: &[&NodeView]) -> (Resource, Shares) {
+fn usage(nodes: &[&NodeView]) -> (Resource, Split) {
     let resource = if nodes.iter().all(|view| view.gpus.is_empty()) { Resource::Cpu } else { Resource::Gpu };
     let live = nodes.iter().filter(|view| view.node.loss.is_none());
-    let sum = live.filter_map(|view| Shares::on_node(view, &resource)).sum();
+    let sum = live.filter_map(|view| Split::on_node(view, &resource)).sum();
     (resource, sum)
 }
 

@@ -4,15 +4,17 @@
 //! the open page again and patches in what changed. Links are relative, so a proxy may serve them under any path.
 
 mod chart;
+mod group;
 mod groups;
 mod history;
 mod job;
 mod map;
-mod namespaces;
 mod nodes;
 mod overview;
+mod queue;
 mod search;
 mod shares;
+mod split;
 mod words;
 
 use std::time::{Duration, SystemTime};
@@ -41,10 +43,10 @@ pub(super) fn routes() -> impl Iterator<Item = (&'static str, MethodRouter<Site>
         ("/", get(overview::page)),
         ("/nodes", get(nodes::list)),
         ("/node", get(nodes::one)),
-        ("/queue", get(groups::queue)),
-        ("/groups", get(groups::list)),
-        ("/group", get(groups::one)),
-        ("/shares", get(namespaces::page)),
+        ("/queue", get(queue::page)),
+        ("/groups", get(groups::page)),
+        ("/group", get(group::page)),
+        ("/shares", get(shares::page)),
         ("/history", get(history::page)),
         ("/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css"))),
         ("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js"))),

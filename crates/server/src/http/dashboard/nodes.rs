@@ -14,7 +14,7 @@ use super::{
     map::{Map, STATES},
     overview::by_weight,
     search::{Pager, Search},
-    shares::Shares,
+    split::Split,
     words,
 };
 use crate::{Failure, engine::Engine};
@@ -64,7 +64,7 @@ struct Device<'a> {
     health: GpuHealth,
     problem: &'a str,
     busy: bool,
-    shares: Option<Shares>,
+    split: Option<Split>,
     groups: Few<&'a GroupName>,
     /// The owners of its leases.
     holders: Few<&'a Name>,
@@ -85,7 +85,7 @@ pub(super) async fn one(visit: Visit) -> Page {
     };
     visit
         .write(move |frame, visit| {
-            let device = |(number, shares): (usize, Option<Shares>)| {
+            let device = |(number, split): (usize, Option<Split>)| {
                 let groups = bundles.iter().filter(|held| held.gpus.contains(number)).map(|held| &held.group);
                 let (gpu, groups) = (&view.node.gpus[number], Few::of(groups.unique_by(|group| group.id), 4));
                 let holders = leases.iter().filter(|lease| lease.gpus.contains(number)).map(|lease| &lease.owner);
@@ -93,7 +93,7 @@ pub(super) async fn one(visit: Visit) -> Page {
                 let figures = view.gpus[number];
                 let leased = figures.used.0 > 0 && !figures.busy;
                 let known = groups.count > 0 || leases.iter().any(|lease| lease.gpus.contains(number));
-                let kept = gpu.health == GpuHealth::Healthy && shares.is_some_and(|shares| shares.has("unavailable"));
+                let kept = gpu.health == GpuHealth::Healthy && split.is_some_and(|split| split.has("unavailable"));
                 Device {
                     foreign: !known && (figures.reserved.0 > 0 || leased),
                     held: kept && !holds.is_empty(),
@@ -101,12 +101,12 @@ pub(super) async fn one(visit: Visit) -> Page {
                     health: gpu.health,
                     problem: &gpu.problem,
                     busy: view.gpus[number].busy,
-                    shares,
+                    split,
                     groups,
                     holders,
                 }
             };
-            let devices = Shares::of_devices(&view).enumerate().map(device).collect();
+            let devices = Split::of_devices(&view).enumerate().map(device).collect();
             let pager = visit.search.pager(bundles.len(), BUNDLES_PER_PAGE);
             let leases = Few::of(&leases, LEASES_LISTED);
             let (bundles, held_for) = (&bundles[pager.range.clone()], Few::of(holds.iter().cloned(), 4));

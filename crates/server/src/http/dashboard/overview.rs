@@ -6,7 +6,7 @@ use askama::Template;
 use itertools::Itertools;
 use stook_core::{Few, Name, Resource, Status, Usage, limits};
 
-use super::{Frame, Page, REUSE, Visit, map::Map, search::Search, shares::Shares, words};
+use super::{Frame, Page, REUSE, Visit, group::Titled, map::Map, search::Search, split::Split, words};
 use crate::engine::{Engine, Seen};
 
 /// The length of each list on this page.
@@ -20,7 +20,7 @@ struct Overview<'a> {
     losses_suspended: bool,
     counts: [Count; 4],
     resources: Few<&'a (Resource, Usage)>,
-    waiting: Vec<Seen>,
+    waiting: Vec<Titled>,
     map: Map<'a>,
 }
 
@@ -42,8 +42,13 @@ impl Count {
 pub(super) async fn page(visit: Visit) -> Page {
     let (site, caller) = (&visit.site, visit.caller.clone());
     let nodes = site.snapshots.nodes(&site.api).await?;
-    let read = move |engine: &mut Engine| Ok((engine.status(&caller, REUSE), engine.losses_suspended()));
-    let ((status, explanations), losses_suspended) = site.api.call(read).await?;
+    let read = move |engine: &mut Engine| {
+        let (status, explanations) = engine.status(&caller, REUSE);
+        let waiting = status.waiting.first.iter().cloned().zip(explanations);
+        let waiting = waiting.map(|(group, explanation)| Titled::new(Seen { group, explanation }, engine, &caller));
+        Ok((waiting.collect_vec(), status, engine.losses_suspended()))
+    };
+    let (waiting, status, losses_suspended) = site.api.call(read).await?;
     visit
         .write(move |frame, _| {
             let failures = &status.recent_failures;
@@ -57,14 +62,13 @@ pub(super) async fn page(visit: Visit) -> Page {
                 Count::new("Pending", "", status.pending.iter().map(|batch| (batch.node_type.clone(), batch.count))),
                 Count { nodes: failures.count as u64, ..failed },
             ];
-            let waiting = status.waiting.first.iter().cloned().zip(explanations);
             let page = Overview {
                 frame,
                 status: &status,
                 losses_suspended,
                 counts,
                 resources: Few::of(by_weight(&status.usage), LISTED),
-                waiting: waiting.map(|(group, explanation)| Seen { group, explanation }).collect(),
+                waiting,
                 map: Map::new(&nodes, &Search::default()),
             };
             page.render()

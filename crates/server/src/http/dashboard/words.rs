@@ -3,13 +3,17 @@
 use std::{borrow::Borrow, fmt::Display};
 
 use itertools::Itertools;
+use stook_api::v1::{self, JobState};
 pub use stook_core::counted;
 use stook_core::{
     Devices, EventKind, Explanation, GpuHealth, Group, GroupName, GroupState, LeaseChange, NodeView, Reason, Resource,
     Run, Time, Total, Usage, Verdict,
 };
 pub use stook_wire::words::reconnecting;
-use stook_wire::words::{ranges, shapes, usage_figure};
+use stook_wire::{
+    job_words,
+    words::{ranges, shapes, usage_figure},
+};
 
 /// A word, and the class that colours it.
 pub struct Badge(pub &'static str, pub &'static str);
@@ -45,7 +49,6 @@ pub fn group_state(group: &Group) -> Badge {
 
 /// A job's state says more than its group's.
 pub fn standing(group: &Group) -> Badge {
-    use stook_api::v1::JobState;
     match group.job.as_ref().map(|job| stook_wire::show::job_state(group, job)) {
         None | Some(JobState::Unspecified) => group_state(group),
         Some(JobState::Waiting) => Badge("Waiting", "warn"),
@@ -56,6 +59,31 @@ pub fn standing(group: &Group) -> Badge {
         Some(JobState::TimedOut) => Badge("Timed out", "bad"),
         Some(JobState::Cancelled) => Badge("Cancelled", "plain"),
     }
+}
+
+pub fn is_array(group: &Group) -> bool {
+    group.job.as_ref().is_some_and(|job| job.array.is_some())
+}
+
+/// How far an array or an elastic group has come.
+pub fn progress(group: &Group) -> Option<String> {
+    let so_far = group.job.as_ref().and_then(|job| job.array.as_ref());
+    if let Some((so_far, array)) = so_far.zip(group.spec.job.as_ref().and_then(|job| job.array.as_ref())) {
+        return Some(job_words::progress(&v1::ArrayProgress {
+            total: array.indexes.len(),
+            running: so_far.running,
+            succeeded: so_far.succeeded,
+            failed: so_far.failed.count(),
+            cancelled: so_far.cancelled.count(),
+            ..Default::default()
+        }));
+    }
+    let is_partial = group.state == GroupState::Created && group.size() < group.spec.bundles.len();
+    is_partial.then(|| format!("{} placed", group.size()))
+}
+
+pub fn runner(view: &NodeView) -> Option<String> {
+    stook_wire::show::node(view).runner.as_ref().map(job_words::runner)
 }
 
 pub fn verdict(explanation: &Explanation) -> Badge {
