@@ -20,6 +20,12 @@ pub fn moment(text: &str) -> Result<stook_api::Timestamp, Invalid> {
     })
 }
 
+/// For a list, which shows every namespace unless given one. A bare name is still looked up as by any other command.
+pub fn group(namespace: &str, name: String) -> v1::GroupRef {
+    let usual = std::env::var("STOOK_NAMESPACE").unwrap_or_default();
+    stook_client::by_name(if namespace.is_empty() { &usual } else { namespace }, name)
+}
+
 /// A value that `none` clears. It is not a plain `Option`, to which clap gives another meaning.
 #[derive(Clone)]
 pub struct OrNone<T>(pub Option<T>);

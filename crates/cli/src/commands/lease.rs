@@ -4,11 +4,11 @@ use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use stook_api::v1;
-use stook_client::by_name;
 
 use super::Global;
 use crate::{
     exit::{DONE, Outcome},
+    flags,
     render::lease as render,
 };
 
@@ -54,7 +54,7 @@ pub fn run(command: Command, global: &Global) -> Outcome {
         match command {
             Command::List { namespace, node, group, mine } => {
                 let (namespace, node) = (namespace.unwrap_or_default(), node.unwrap_or_default());
-                let group = group.map(|name| by_name(&namespace, name));
+                let group = group.map(|name| flags::group(&namespace, name));
                 let request = v1::ListLeasesRequest { namespace, node, group, mine, ..Default::default() };
                 format
                     .show(&Leases { leases: client.list_leases(request).await? }, |list| render::list(&list.leases))?;

@@ -41,7 +41,10 @@ fn a_job_passes_on_its_bytes_and_its_status() {
     assert_eq!(site.run("logs g").expect(0).stdout, done.stdout);
     let shown = site.run("group wait g --ended").expect(7).stdout;
     assert_has(&shown, &["FAILED, with exit status 7", "Last lines of rank 0", "\\u{1b}[1m", "Variables:  A, PATH"]);
-    assert_has(&site.ok("events --group g"), &["Attempt 1 failed, as rank 0 on `n0` exited with 7", "\n    | $(x);y\\u{1b}"]);
+    assert_has(
+        &site.ok("events --group g"),
+        &["Attempt 1 failed, as rank 0 on `n0` exited with 7", "\n    | $(x);y\\u{1b}"],
+    );
     assert_has(&site.run("logs g --rank 1").expect(2).stderr, &["has 1 rank"]);
 
     assert_has(&site.run("run -- no-such-program").expect(127).stderr, &["`n0`", "no-such-program"]);

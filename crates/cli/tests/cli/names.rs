@@ -63,6 +63,9 @@ fn a_group_is_named_in_the_same_ways_everywhere() {
             assert_eq!(run(format!("group {verb} {name}")).json()["id"], "pg-1", "{who} {verb} {name}");
         }
         assert_eq!(run(format!("exec --group {name} --node n -- printenv STOOK_GROUP_ID")).stdout, "pg-1\n");
+        for list in ["lease list --group", "group list --array"] {
+            run(format!("{list} {name}"));
+        }
     }
     for (who, name) in [("ann", "g"), ("cy", "red/g"), ("cy", "red/g -n blue"), ("admin", "pg-1 -n blue")] {
         let events = secured.json(who, &format!("events --group {name}"));

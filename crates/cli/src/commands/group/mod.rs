@@ -131,7 +131,7 @@ pub fn run(command: Command, global: &Global) -> Outcome {
                 let states: Vec<_> = if all { STATES.map(|(_, state)| state).into() } else { state };
                 let (namespace, states) = (namespace.unwrap_or_default(), states.into_iter().map(Into::into).collect());
                 let array_id = match array {
-                    Some(name) => client.get_group(by_name(&namespace, name)).await?.id,
+                    Some(name) => client.get_group(flags::group(&namespace, name)).await?.id,
                     None => String::new(),
                 };
                 let request = v1::ListGroupsRequest { namespace, states, array_id, ..Default::default() };

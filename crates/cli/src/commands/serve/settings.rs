@@ -1,28 +1,20 @@
-//! `stook serve`.
+//! The flags of `stook serve`, and the server's configuration that they come to.
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
-    pin::pin,
     time::Duration,
 };
 
 use anyhow::Context;
 use clap::{ArgAction, builder::BoolishValueParser};
 use stook_core::{Policy, ResourceOrder, Settings};
-use stook_kube::Kubernetes;
-use stook_server::{Config, Security, Server, TlsFiles, access::setup};
+use stook_server::{Config, Security, TlsFiles, access::setup};
 use stook_store::Location;
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::{
-    Global,
-    backup::EtcdFlags,
-    kubernetes::KubernetesFlags,
-    own_agent::{OwnAgent, Prepared},
-};
 use crate::{
-    exit::{self, Outcome},
+    commands::{backup::EtcdFlags, kubernetes::KubernetesFlags, own_agent::OwnAgent},
+    exit,
     flags::{self, duration},
     logging::Logging,
 };
@@ -52,7 +44,7 @@ pub struct Args {
     #[command(flatten)]
     storage: Storage,
     #[command(flatten)]
-    access: Access,
+    pub(super) access: Access,
     #[command(flatten)]
     nodes: Nodes,
     #[command(flatten)]
@@ -60,11 +52,11 @@ pub struct Args {
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
-    own_agent: OwnAgent,
+    pub(super) own_agent: OwnAgent,
     #[command(flatten)]
-    kubernetes: KubernetesFlags,
+    pub(super) kubernetes: KubernetesFlags,
     #[command(flatten)]
-    logging: Logging,
+    pub(super) logging: Logging,
 }
 
 #[derive(clap::Args)]
@@ -85,10 +77,10 @@ struct Storage {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Access")]
-struct Access {
+pub(super) struct Access {
     /// The folder that `stook access init` wrote. It supplies the next three files
     #[arg(long, env = "STOOK_ACCESS_DIR", value_name = "FOLDER")]
-    access_dir: Option<PathBuf>,
+    pub access_dir: Option<PathBuf>,
     /// The server's certificate chain (PEM)
     #[arg(long, env = "STOOK_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -139,7 +131,7 @@ struct Scheduling {
     /// Hold room for a group that has waited this long
     #[arg(long, env = "STOOK_HOLD_AFTER", value_name = "TIME", default_value = "1m", value_parser = duration)]
     hold_after: Duration,
-    /// How long a hold stands without progress, at first
+    /// The least that a hold waits for work without a time limit
     #[arg(long, env = "STOOK_HOLD_LIMIT", value_name = "TIME", default_value = "15m", value_parser = duration)]
     hold_limit: Duration,
     /// How long an unused broken group keeps its bundles against a fresh placement and older broken groups
@@ -223,7 +215,7 @@ fn positive(text: &str) -> anyhow::Result<usize> {
 }
 
 impl Args {
-    fn into_config(self) -> anyhow::Result<Config> {
+    pub(super) fn into_config(self) -> anyhow::Result<Config> {
         let Self { listen, storage, access, nodes, scheduling, limits, .. } = self;
         let next_port = if listen.port() == 0 { Some(0) } else { listen.port().checked_add(1) };
         let base = defaults();
@@ -283,57 +275,6 @@ impl Access {
         };
         Ok(Security { tls, credentials: file(self.credentials, setup::CREDENTIALS), insecure: self.insecure })
     }
-}
-
-pub fn run(args: Args, global: &Global) -> Outcome {
-    args.logging.start();
-    let (own_agent, access_dir) = (args.own_agent.clone(), args.access.access_dir.clone());
-    let kubernetes = args.kubernetes.clone();
-    let mut config = args.into_config()?;
-    // Each agent holds a connection, and the usual soft limit is 1,024 files. No caller may take them all.
-    if let Ok(files) = rlimit::increase_nofile_limit(u64::MAX) {
-        config.max_connections_per_caller = config.max_connections_per_caller.min((files / 4 * 3) as usize);
-    }
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    runtime.spawn(crate::memory::keep_returning());
-    let outcome = runtime.block_on(async {
-        let agent = own_agent.prepare(&config, access_dir.as_deref(), &global.connection).await?;
-        let kubernetes = kubernetes.find(&mut config).await?;
-        serve(config, agent, kubernetes).await
-    });
-    runtime.shutdown_background();
-    outcome.map(|()| exit::DONE)
-}
-
-async fn serve(config: Config, agent: Option<Prepared>, kubernetes: Option<Kubernetes>) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop = pin!(async {
-        tokio::select! {
-            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
-            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
-        }
-    });
-    let advertise = config.store_options.advertise.clone();
-    // The start lasts for as long as a full disk keeps the store from opening.
-    let server = tokio::select! {
-        server = Server::start_with(config, kubernetes.as_ref().map(Kubernetes::election)) => server?,
-        () = &mut stop => return Ok(()),
-    };
-    let mut pods = match kubernetes {
-        Some(kubernetes) => Some(kubernetes.run(&server, &stook_agent::host_name()?, advertise)),
-        None => None,
-    };
-    let outcome = tokio::select! {
-        biased;
-        () = stop => Ok(()),
-        () = server.failed() => Ok(()),
-        Some(error) = async { Some(agent?.serve(server.address()).await) } => Err(error),
-        Some(error) = async { Some(pods.as_mut()?.failed().await) } => Err(error),
-    };
-    if let Some(pods) = pods {
-        pods.stop().await;
-    }
-    server.stop().await.and(outcome)
 }
 
 #[cfg(test)]
