@@ -84,6 +84,33 @@ fn a_standby_takes_over_from_a_leader_that_is_killed_or_stopped() {
 }
 
 #[test]
+fn usage_and_past_use_outlive_a_leader_that_is_killed() {
+    let Some(etcd) = EtcdCluster::start(1) else { return };
+    let mut pair = Pair::start([etcd.location(), etcd.location()]);
+    let stook =
+        |pair: &Pair, line: &str| pair.site.run(&format!("{line} --server {}", pair.addresses.join(","))).expect(0);
+    let team = |pair: &Pair, line: &str, list: &str| {
+        let report = stook(pair, &format!("{line} --output json")).json();
+        report[list].as_array().unwrap().iter().find(|row| row["namespace"] == "team").expect(line).clone()
+    };
+    stook(&pair, "namespace set team --weight 2");
+    stook(&pair, "group create --namespace team --name g --bundle CPU=1 --wait");
+    thread::sleep(Duration::from_secs(1));
+    stook(&pair, "group remove team/g");
+    let before = team(&pair, "usage", "rows");
+    assert!(before["reserved_seconds"]["CPU"].as_str().unwrap().parse::<f64>().unwrap() >= 1.0, "{before}");
+
+    let leader = pair.leader();
+    pair.servers[leader].signal("KILL");
+    pair.load.progress();
+    pair.replace(leader);
+    assert_eq!(team(&pair, "usage", "rows"), before);
+    let share = team(&pair, "share", "namespaces");
+    assert!(share["had"].as_f64().unwrap() > 0.0, "{share}");
+    pair.load.finish();
+}
+
+#[test]
 fn a_leader_paused_past_its_lease_does_no_harm() {
     let Some(etcd) = EtcdCluster::start(1) else { return };
     Pair::start([etcd.location(), etcd.location()]).isolate_the_leader("paused leader", |pair, leader, paused| {

@@ -286,8 +286,9 @@ impl Display for Reason {
                 })
             }
             Self::Guaranteed { resource, asked, available, namespaces } => {
-                let (needed, left) = (resource.quantity(*asked), resource.figure(*available));
-                write!(f, "It needs {needed}, and work that cannot be evicted may take only {left} more: the rest of this room is guaranteed to ")?;
+                let needed = resource.quantity(*asked);
+                let left = if available.0 == 0 { "no".into() } else { format!("only {}", resource.figure(*available)) };
+                write!(f, "It needs {needed}, and work that cannot be evicted may take {left} more: the rest of this room is guaranteed to ")?;
                 if namespaces.first.is_empty() { f.write_str("other namespaces")? } else { namespaces.fmt(f)? }
                 f.write_str(". A `preemptible` group may borrow it.")
             }

@@ -16,7 +16,7 @@ pub(crate) use wanted::{Allowances, Wanted, merged};
 
 use crate::{
     NodeBatch,
-    placement::{Demand, Slot, World},
+    placement::{Demand, NodeSet, Slot, World},
 };
 
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Forecast {
     /// In queue order.
     pub(crate) wanted: Vec<Wanted>,
     pub(crate) allowances: Allowances,
+    /// The nodes whose free room stands for the idle guarantees. `world` does not show it.
+    pub(crate) guaranteed: NodeSet,
     pub(crate) constraints: Demand,
     pub(crate) pending: Vec<NodeBatch>,
     /// The idle nodes that no hold is on, with how long each has been idle.

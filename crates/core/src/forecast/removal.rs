@@ -30,6 +30,12 @@ impl Forecast {
         let mut allowances = self.allowances.clone();
         for wanted in &self.wanted {
             let count = allowances.allow(wanted);
+            let is_unkept = wanted.firm && count > 0 && !self.guaranteed.intersection(&keeper.idle).is_empty();
+            if is_unkept && keeper.judge.could_place(&Need::new(&wanted.demand, 1, When::Empty)) {
+                // Without those nodes, the guarantees would take the group's room.
+                keeper.kept.insert_all(&self.guaranteed);
+                keeper.idle.remove_all(&self.guaranteed);
+            }
             if count > 0 && keeper.keep_for(&wanted.demand, wanted.moved.as_ref(), count, wanted.allowance.is_some()) {
                 allowances.charge(wanted, count);
             }

@@ -13,9 +13,6 @@ use crate::{
 /// The most nodes that a forecast imagines, pending ones included.
 const MOST_IMAGINED: usize = 200_000;
 
-/// The label of every node that is pending or for sale. No real label begins with a space.
-pub const NEW_NODE: Name = arcstr::literal!(" new");
-
 /// One node type. It is sold by the *lot*: a whole domain, or else one node.
 pub struct Offer<'a> {
     pub batch: &'a NodeBatch,
@@ -72,7 +69,7 @@ impl<'a> Shop<'a> {
         let offer = |(batch, of_node): (&'a NodeBatch, Price)| {
             let (mut price, lot_size) = (Price::default(), batch.lot_size() as usize);
             price.add(&of_node, lot_size as i64);
-            let labels = batch.labels_in_lot(0).with(NEW_NODE, Name::new()).on_new_node();
+            let labels = batch.labels_in_lot(0).on_new_node();
             Offer { batch, price, lot_size, room: batch.room(), labels, slots: Vec::new(), bought: 0 }
         };
         let mut shop = Self {
@@ -137,7 +134,7 @@ impl<'a> Shop<'a> {
         self.spend(30 + labels.all().len());
         let slot = self.world.put_node(Arc::new(Node {
             id: NodeId(0),
-            labels: labels.with(NEW_NODE, Name::new()).on_node(host.name.clone()),
+            labels: labels.on_node(host.name.clone()),
             host,
             node_type: batch.node_type.clone(),
             resources: batch.resources.clone(),

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::shop::{NEW_NODE, Shop};
+use super::shop::Shop;
 use crate::{
-    DemandView, Layout, Name, ONE, Resource, Resources, Run, Shape, Strategy, Total,
+    DemandView, Layout, ONE, Resource, Resources, Run, Shape, Strategy, Total,
     placement::{Demand, When},
 };
 
@@ -19,8 +19,8 @@ pub struct Wanted {
     pub allowance: Option<usize>,
     /// For a broken group that is free to move: all its bundles.
     pub moved: Option<Arc<Demand>>,
-    /// The cluster's free room is guaranteed to other namespaces.
-    pub only_new_nodes: bool,
+    /// It cannot be evicted, so it must leave the room that is guaranteed to others.
+    pub firm: bool,
 }
 
 /// What is left of each quota.
@@ -106,23 +106,12 @@ fn essentials(asked: &Arc<Demand>) -> Arc<Demand> {
     Arc::new(Demand { runs, layout, anchors: anchors.clone() })
 }
 
-fn on_new_nodes(demand: &Demand) -> Demand {
-    let narrow = |Run { shape, count }: &Run| {
-        let selector = shape.selector.clone().requiring(NEW_NODE, Name::new());
-        Run { shape: Arc::new(Shape { resources: shape.resources.clone(), selector }), count: *count }
-    };
-    Demand { runs: demand.runs.iter().map(narrow).collect(), ..demand.clone() }
-}
-
 impl Shop<'_> {
     /// The groups that their quotas allow, in queue order. A group that nothing would place uses none of the quota.
     pub fn needs(&mut self, wanted: &[Wanted], mut allowances: Allowances) -> Vec<Need> {
         let need = |wanted: &Wanted| {
             let count = Some(allowances.allow(wanted)).filter(|count| *count > 0)?;
             let mut need = Need::new(&wanted.demand, count, When::Now);
-            if wanted.only_new_nodes {
-                need.demand = Arc::new(on_new_nodes(&need.demand));
-            }
             if let Some(moved) = wanted.moved.as_ref().map(|moved| Need::new(moved, count, When::Now)) {
                 let is_free = !self.has_room(&need) && self.has_room(&moved);
                 if is_free || !self.could_place(&need) && self.could_place(&moved) {

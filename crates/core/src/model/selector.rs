@@ -136,12 +136,6 @@ impl Selector {
         Self(rules.into_iter().sorted().collect())
     }
 
-    /// With a further rule, on a label that it has none for.
-    #[must_use]
-    pub(crate) fn requiring(self, key: Name, value: Name) -> Self {
-        Self::from_rules(self.0.into_iter().chain([(key, Rule { negated: false, values: [value].into() })]))
-    }
-
     pub fn matches(&self, labels: &Labels) -> bool {
         self.iter().all(|(key, rule)| rule.matches(labels.get(key)))
     }

@@ -49,6 +49,11 @@ fn largest_first(order: &ResourceOrder, a: &Shape, b: &Shape) -> Ordering {
 }
 
 impl Demand {
+    /// The largest runs, which planning counts. Only the placer knows whether the rest fit.
+    pub fn counted_runs(&self) -> &[Run] {
+        &self.runs[..self.runs.len().min(8)]
+    }
+
     pub fn whole(bundles: &Bundles, layout: &Layout, order: &ResourceOrder) -> Self {
         Self::part(bundles, layout, order, |indices| indices.len() as u32)
     }

@@ -128,6 +128,18 @@ impl Room {
         }
     }
 
+    /// Takes up to `most` of one resource, and says how much that was. Of GPU, it takes only whole devices.
+    pub fn set_aside(&mut self, resource: &Resource, most: Amount) -> Amount {
+        let had = self.get(resource);
+        if *resource == Resource::Gpu {
+            let whole = self.shares.iter_mut().filter(|share| **share == WHOLE);
+            whole.take((most.0 as usize).div_ceil(ONE as usize)).for_each(|share| *share = 0);
+        } else {
+            self.scalars.set(resource, Amount(had.0 - most.0));
+        }
+        Amount(had.0 - self.get(resource).0)
+    }
+
     pub fn give_back(&mut self, ask: &Resources, devices: Devices) {
         for (resource, amount) in ask.scalars() {
             self.scalars.set(resource, Amount(self.scalars.get(resource).0.saturating_add(amount.0)));

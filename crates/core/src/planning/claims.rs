@@ -66,8 +66,8 @@ pub struct Claim {
     pub namespace: Name,
     pub rank: Rank,
     pub asks: Totals,
-    /// It is for work that cannot be evicted, and that no guarantee covers.
-    pub firm: bool,
+    /// What it will add to the work that cannot be evicted, and that no guarantee covers.
+    pub firm: Totals,
     /// Others are being evicted for it, so it binds everyone. Any other claim is a *hold*, and binds those behind it.
     pub promised: bool,
     /// The soonest that the group could start.
@@ -89,7 +89,7 @@ impl Claim {
             namespace: asker.namespace.clone(),
             rank: asker.rank,
             asks: asker.asks.clone(),
-            firm: !asker.evictable && asker.rank.beyond_guarantee,
+            firm: if !asker.evictable && asker.rank.beyond_guarantee { asker.asks.clone() } else { Totals::default() },
             promised: false,
             from: Time::default(),
             sure: false,
@@ -101,6 +101,11 @@ impl Claim {
 
     pub fn group(&self) -> GroupId {
         self.rank.ticket.group
+    }
+
+    /// What it keeps of its namespace's quota if `own`, or else of the room that is not guaranteed.
+    pub fn pledge(&self, own: bool) -> &Totals {
+        if own { &self.asks } else { &self.firm }
     }
 
     pub fn nodes(&self) -> NodeSet {
@@ -186,7 +191,7 @@ impl Claims {
     pub fn against(&self, asker: &Asker, own: bool) -> impl Iterator<Item = &Arc<Claim>> {
         let claims = match own {
             true => Either::Left(self.by_namespace.get(&asker.namespace).into_iter().flat_map(BTreeMap::values)),
-            false => Either::Right(self.holds().chain(self.promises()).filter(|claim| claim.firm)),
+            false => Either::Right(self.holds().chain(self.promises()).filter(|claim| !claim.firm.is_empty())),
         };
         claims.filter(move |claim| claim.binds(asker))
     }

@@ -79,9 +79,10 @@ impl Scene<'_> {
             };
             let mut begun: SmallVec<[_; 8]> = begun.collect();
             leave_enough_for(&begun);
-            if begun.iter().any(|part| !part.claim.awaited.is_empty()) {
-                // The others do not wait for work without a known end.
-                begun.retain(|part| part.claim.awaited.is_empty());
+            let awaits = |part: &Part| roster.stays.iter().any(|stay| stay.is_among(&part.claim.awaited));
+            if begun.iter().any(|part| awaits(part)) {
+                // The others wait for no work here that lacks a known end.
+                begun.retain(|part| !awaits(part));
                 leave_enough_for(&begun);
             }
         }

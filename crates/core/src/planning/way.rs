@@ -66,7 +66,7 @@ impl Scene<'_> {
         let mut add = |own: bool| {
             for claim in self.claims.against(asker, own).filter(|claim| !(own && claim.promised)) {
                 self.meter.charge(2);
-                if own { &mut pledges.quota } else { &mut pledges.firm }.add(&claim.asks, 1);
+                if own { &mut pledges.quota } else { &mut pledges.firm }.add(claim.pledge(own), 1);
             }
         };
         add(true);

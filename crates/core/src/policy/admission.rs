@@ -123,12 +123,15 @@ impl Policy {
                 return None;
             }
             let kept_for_others = self.shares.unfilled(resource).0 - unfilled;
+            let spoilt = |slivers: Total| if *resource == Resource::Gpu { slivers.0 } else { 0 };
             let shortage = Shortage {
                 resource: resource.clone(),
                 asked,
-                held: Total(supply.firm.0 + supply.outside.0 + kept_for_others - to_others),
+                held: Total(
+                    supply.firm.0 + spoilt(self.shares.slivers) + supply.outside.0 + kept_for_others - to_others,
+                ),
                 claimed: pledges.firm.get(resource),
-                limit: Total(supply.capacity.0 - to_others),
+                limit: Total(supply.capacity.0 - to_others - spoilt(asker.slivers)),
             };
             // Where the others' own firm work fills their guarantees, it is only room that lacks.
             (shortage.excess() > Total::ZERO && (kept_for_others > 0 || shortage.is_final())).then_some(shortage)

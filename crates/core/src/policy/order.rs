@@ -2,8 +2,11 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::{Policy, Threshold};
-use crate::{Group, GroupId, GroupState, Name, Time, Totals, Want};
+use super::{
+    Policy, Team, Threshold,
+    shares::{sliver, slivers},
+};
+use crate::{Group, GroupId, GroupState, Name, Resource, Time, Total, Totals, Want};
 
 /// A time limit puts a group back by this many times its length, so that short work passes long work.
 const SETBACK_PER_LIMIT: u32 = 10;
@@ -15,6 +18,8 @@ pub const MOST_PASSED: u8 = 3;
 const SHORT: Duration = Duration::from_hours(1);
 /// Namespaces that have had less than this many times each other's use pass each other all the time.
 const CLEARLY_MORE: f64 = 1.04;
+/// One that was behind has caught up once the other has had no more than this many times its use.
+const CAUGHT_UP: f64 = 1.01;
 /// A group that has waited this long may become a senior.
 pub const SENIOR_AFTER: Duration = Duration::from_hours(48);
 /// A namespace has one senior at a time, and the next only this much later, or an old backlog would outweigh all shares.
@@ -72,6 +77,15 @@ pub struct Precedence {
 impl Precedence {
     pub fn has_had_more_than(self, other: Self) -> bool {
         f64::from_bits(self.had) > CLEARLY_MORE * f64::from_bits(other.had)
+    }
+
+    /// One that `was` behind stays so until it has caught up, or the room that has drained for it would go back unused.
+    pub fn is_behind(self, richest: Self, was: bool) -> bool {
+        if was {
+            f64::from_bits(richest.had) > CAUGHT_UP * f64::from_bits(self.had)
+        } else {
+            richest.has_had_more_than(self)
+        }
     }
 }
 
@@ -159,6 +173,8 @@ pub struct Asker {
     pub namespace: Name,
     pub rank: Rank,
     pub asks: Totals,
+    /// What its fractions would spoil of their GPUs.
+    pub slivers: Total,
     /// When it would be gone again, if it started now.
     pub end: Time,
     /// When it would be gone, or could be made to go. A hold that starts no sooner does not bind it.
@@ -201,7 +217,12 @@ impl Asker {
 
 impl Policy {
     pub fn precedence(&self, namespace: &Name, since: GroupId, now: Time) -> Precedence {
-        Precedence { had: self.shares.had(namespace, now, self.run_times.typical() / 2).to_bits(), since }
+        Precedence { had: self.shares.team(namespace).map_or(0, |team| self.had(team, now)), since }
+    }
+
+    /// See `Precedence::had`.
+    pub fn had(&self, team: &Team, now: Time) -> u64 {
+        self.shares.had(team, now, self.run_times.typical() / 2).to_bits()
     }
 
     pub fn asker(
@@ -223,6 +244,7 @@ impl Policy {
             namespace: spec.namespace.clone(),
             rank: Rank { beyond_guarantee, tier, precedence, ticket },
             asks,
+            slivers: slivers(group, group.wanted(), |indices| indices.len() as u32 - group.placed_among(indices)),
             end,
             gives_way_at,
             evictable: spec.preemptible || tier.spare,
@@ -244,6 +266,7 @@ impl Policy {
         Asker {
             namespace: namespace.clone(),
             rank,
+            slivers: sliver(asks.get(&Resource::Gpu)),
             asks,
             end,
             gives_way_at: end,

@@ -54,8 +54,9 @@ impl RunTimes {
     pub fn patience(&self, hold_limit: Duration, since: Time, ripe_at: Time, now: Time) -> Patience {
         // It grows with the wait, so no stream of jobs of any one length can starve the group.
         let half_the_wait = Duration::from_secs(now.since(since).as_secs().next_power_of_two() / 4);
-        let limit = hold_limit.max(self.long() * 2).max(half_the_wait);
-        Patience { typical: self.typical(), limit, not_before: ripe_at + hold_limit }
+        let usual = hold_limit.max(self.long() * 2);
+        let loyalty = 2 + (now.since(since).as_secs() / usual.as_secs().max(1)).min(1 << 16) as u32;
+        Patience { typical: self.typical(), loyalty, limit: usual.max(half_the_wait), not_before: ripe_at + hold_limit }
     }
 }
 
@@ -63,6 +64,8 @@ impl RunTimes {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Patience {
     pub typical: Duration,
+    /// A hold moves only for a guess that is so many times as good. It grows, so that no hold turns back and forth for ever.
+    pub loyalty: u32,
     limit: Duration,
     not_before: Time,
 }

@@ -6,6 +6,7 @@ use std::{
     cell::Cell,
     collections::{BTreeMap, BTreeSet},
     f64::consts::LN_2,
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -16,8 +17,8 @@ use smallvec::SmallVec;
 
 use super::Threshold;
 use crate::{
-    Amount, Fairness, Group, GroupId, GroupState, Lease, Name, Namespace, Resource, Resources, ScaledGuarantees, Time,
-    Total, Totals, limits,
+    Amount, Fairness, Group, GroupId, GroupState, Lease, Name, Namespace, ONE, Resource, Resources, ScaledGuarantees,
+    Time, Total, Totals, limits,
 };
 
 /// Past use counts half after this long.
@@ -35,6 +36,24 @@ pub struct Held {
     pub firm: Totals,
     /// The part that has been given notice.
     pub leaving: Totals,
+    /// See `sliver`. Of the part that cannot be evicted.
+    pub slivers: Total,
+}
+
+/// What a fraction of a GPU leaves of its device, when that is filled with its like: 0.1 for 0.4, and 0.4 for 0.6.
+pub fn sliver(gpu: Total) -> Total {
+    let one = i128::from(ONE);
+    Total(if (1..one).contains(&gpu.0) { one / (one / gpu.0) - gpu.0 } else { 0 })
+}
+
+/// The slivers of so many bundles of each run, which `count` gives for a range of indices.
+pub fn slivers(group: &Group, among: Range<u32>, count: impl Fn(Range<u32>) -> u32) -> Total {
+    let runs = group.spec.bundles.runs().map(|(shape, at)| (sliver(shape.resources.gpu().into()), at));
+    let of_run = |(each, at): (Total, Range<u32>)| {
+        let (start, end) = (at.start.max(among.start), at.end.min(among.end));
+        Total(if each > Total::ZERO && start < end { each.0 * i128::from(count(start..end)) } else { 0 })
+    };
+    runs.map(of_run).sum()
 }
 
 impl Held {
@@ -48,13 +67,14 @@ impl Held {
             firm.add(&group.placed_from(required), -1);
         }
         let leaving = group.notice.as_ref().map(|notice| group.placed_from(notice.keep)).unwrap_or_default();
-        Self { all, firm, leaving }
+        let firm_ones = if group.spec.preemptible { 0..0 } else { 0..required };
+        Self { all, firm, leaving, slivers: slivers(group, firm_ones, |indices| group.placed_among(indices)) }
     }
 
     /// A lease in a group is part of a bundle, which is counted already.
     pub fn by_lease(lease: &Lease) -> Self {
         let all = Totals::of(lease.bundle.is_none().then_some((&lease.resources, 1)));
-        Self { firm: all.clone(), all, leaving: Totals::default() }
+        Self { slivers: sliver(all.get(&Resource::Gpu)), firm: all.clone(), all, leaving: Totals::default() }
     }
 }
 
@@ -110,6 +130,20 @@ impl Team {
 
     pub fn weight(&self) -> Amount {
         self.limits.as_ref().map_or(Amount::whole(1), |limits| limits.weight)
+    }
+
+    /// A copy of its books, in which to suppose what is to come.
+    pub fn projection(&self) -> Self {
+        Self { limits: self.limits.clone(), tabs: self.tabs.clone(), ..Self::default() }
+    }
+
+    /// Supposes that it has held `change` more (1) or less (-1) from `at` until `now`.
+    pub fn suppose(&mut self, change: &Totals, sign: i128, at: Time, now: Time) {
+        for (resource, amount) in change.iter() {
+            let (tab, more) = (self.tab_mut(resource), Tab { held: Total(sign * amount.0), at, ..Tab::default() });
+            (tab.had, tab.at) = ((tab.had(now) + more.had(now)).max(0.0), now);
+            tab.held.0 = (tab.held.0 + more.held.0).max(0);
+        }
     }
 
     fn holds_room(&self) -> bool {
@@ -185,6 +219,8 @@ pub struct Shares {
     supplies: HashMap<Resource, Cell<Supply>>,
     nodes: u32,
     guaranteed_teams: u32,
+    /// Of all the work that cannot be evicted.
+    pub slivers: Total,
     /// How many placed groups have each threshold, of those that yield to anyone.
     thresholds: BTreeMap<Threshold, u32>,
     /// Idle namespaces are thinned out when there are this many.
@@ -270,16 +306,8 @@ impl Shares {
     /// Seconds of the whole cluster, in its dominant resource, that the namespace has had for each unit of weight.
     ///
     /// What it holds counts for `ahead` more, or one namespace would get all of the room that comes free at one time.
-    pub fn had(&self, namespace: &str, now: Time, ahead: Duration) -> f64 {
-        self.team(namespace).map_or(0.0, |team| self.dominant(team, now, ahead) / Total::from(team.weight()).as_f64())
-    }
-
-    /// What holding `asks` for `span` would add to `had`.
-    pub fn would_have(&self, namespace: &str, asks: &Totals, span: Duration) -> f64 {
-        let share =
-            |(resource, amount): (&Resource, Total)| self.of_cluster(resource, amount.as_f64() * span.as_secs_f64());
-        let weight = self.team(namespace).map_or(1.0, |team| Total::from(team.weight()).as_f64());
-        asks.iter().map(share).fold(0.0, f64::max) / weight
+    pub fn had(&self, team: &Team, now: Time, ahead: Duration) -> f64 {
+        self.dominant(team, now, ahead) / Total::from(team.weight()).as_f64()
     }
 
     fn dominant(&self, team: &Team, now: Time, ahead: Duration) -> f64 {
@@ -335,6 +363,7 @@ impl Shares {
     /// Replaces what something held by what it holds.
     pub fn recount(&mut self, namespace: &Name, before: &Held, after: &Held, now: Time) {
         self.admit(namespace, now);
+        self.slivers.0 += after.slivers.0 - before.slivers.0;
         let team = self.teams.get_mut(namespace).expect("just admitted");
         for (held, sign) in [(before, -1), (after, 1)] {
             for (resource, amount) in held.all.iter() {
@@ -449,7 +478,8 @@ impl Shares {
         }
         if self.teams.len() >= self.crowded_at.max(2 * limits::NAMESPACES) {
             let idle = self.teams.iter().filter(|(_, team)| team.is_idle());
-            let by_use = idle.map(|(name, _)| (self.had(name, now, Duration::ZERO).to_bits(), name.clone())).sorted();
+            let by_use =
+                idle.map(|(name, team)| (self.had(team, now, Duration::ZERO).to_bits(), name.clone())).sorted();
             by_use.rev().skip(limits::NAMESPACES).for_each(|(_, name)| _ = self.teams.remove(&name));
             self.crowded_at = 2 * self.teams.len();
         }

@@ -28,6 +28,8 @@ pub enum Level {
     Broken,
     Spare,
     Priority(i32),
+    /// It has borrowed, and lies partly within its namespace's guarantee too.
+    PartlyGuaranteed(i32),
     /// It has a process that stook cannot stop, so its room may not come free.
     Unstoppable(i32),
 }
@@ -122,12 +124,14 @@ impl Policy {
             () if tenure.gives_way_broken(asker) => return Ok(Level::Broken),
             () => {}
         }
-        if !self.leaves_guarantees(asker, [tenure].into_iter()) {
+        let is_all_borrowed = self.are_beyond_guarantees(asker, [tenure].into_iter(), false);
+        if !is_all_borrowed && !self.leaves_guarantees(asker, [tenure].into_iter()) {
             return Err(Shield::Guarantee);
         }
         let safe_until = group.started_at.unwrap_or(now) + self.shares.min_runtime(&group.spec.namespace);
         match tenure.keep {
             0 if safe_until > now => Err(Shield::Until(safe_until)),
+            0 if !is_all_borrowed => Ok(Level::PartlyGuaranteed(group.priority)),
             0 => Ok(Level::Priority(group.priority)),
             _ => Ok(Level::Spare),
         }
@@ -135,6 +139,16 @@ impl Policy {
 
     /// Whether all of `victims` can go together without taking what lies within another namespace's guarantee.
     pub fn leaves_guarantees<'a>(&self, asker: &Asker, victims: impl Iterator<Item = &'a Tenure>) -> bool {
+        self.are_beyond_guarantees(asker, victims, true)
+    }
+
+    /// If `partly`, room that was lent comes back even if its last group lies partly within the guarantee.
+    fn are_beyond_guarantees<'a>(
+        &self,
+        asker: &Asker,
+        victims: impl Iterator<Item = &'a Tenure>,
+        partly: bool,
+    ) -> bool {
         if !self.shares.any_guarantee() {
             return true;
         }
@@ -149,8 +163,8 @@ impl Policy {
                 return true;
             }
             let parts: Vec<Totals> = victims.iter().map(|victim| victim.group.placed_from(victim.keep)).collect();
-            // Room that was lent comes back even if its last group lies partly within the guarantee.
-            let lent = !asker.rank.beyond_guarantee || victims.iter().all(|victim| victim.is_guest_of(asker));
+            let lent =
+                partly && (!asker.rank.beyond_guarantee || victims.iter().all(|victim| victim.is_guest_of(asker)));
             let (mut touched, mut beyond) = (false, false);
             for (resource, most, tab) in guarantee {
                 let amounts = parts.iter().map(|part| part.get(resource));

@@ -3,21 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
+use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Bundles, DemandView, EventKind, Forecast, Group, GroupId, Name, NodeBatch, Record, Strategy,
+    Bundles, DemandView, EventKind, Forecast, Group, GroupId, Name, NodeBatch, Record, Strategy, Total, Totals,
     forecast::{Allowances, Wanted, merged},
-    placement::{Board, Demand, NodeSet, Room, Slot},
+    placement::{Board, Demand, NodeSet, Room, Slot, When, World},
     policy::{Team, Threshold},
-    state::{
-        queue::{Block, ClassKey},
-        timers::Timer,
-    },
+    state::{queue::ClassKey, timers::Timer},
 };
 
 /// How long an autoscaler counts as connected after it last announced.
 const CONNECTED_FOR: Duration = Duration::from_secs(60);
+/// So many kinds of waiting group decide which nodes are of use.
+const KINDS_HEEDED: usize = 16;
 
 impl Scheduler {
     /// Replaces the list of nodes on their way.
@@ -73,10 +73,8 @@ impl Scheduler {
                 }
                 allowances.add(left)
             });
-            let is_shut_out =
-                self.queue.sleep(id).block == Block::Allowance && !preemptible && self.policy.shares.any_guarantee();
             let moved = alone.and_then(|group| self.moved_demand(group));
-            Some(Wanted { demand: demand.clone(), count, allowance, moved, only_new_nodes: is_shut_out })
+            Some(Wanted { demand: demand.clone(), count, allowance, moved, firm: !preemptible })
         });
         (wanted.collect(), allowances)
     }
@@ -112,6 +110,42 @@ impl Scheduler {
         }
     }
 
+    /// Takes from the board the free room that the waiting groups must leave to guarantees, and says on which nodes.
+    ///
+    /// A guarantee is on no nodes in particular, so it gets those of the least use to these groups.
+    fn withhold_guarantees(&self, world: &mut World) -> NodeSet {
+        let (shares, mut chosen) = (&self.policy.shares, NodeSet::default());
+        let classes = self.queue.heads().take_while(|_| shares.any_guarantee()).map(|(_, id)| self.queue.class(id));
+        let firm = classes.filter(|class| !class.key.preemptible && !class.key.tier.spare).collect_vec();
+        let (mut asks, mut own) = (Totals::default(), HashMap::<_, Totals>::new());
+        for class in &firm {
+            asks.add(&class.asks, 1);
+            own.entry(&class.key.namespace).or_default().add(&class.asks, class.members().len() as i128);
+        }
+        let (open, mut useful) = (world.now.open().clone(), NodeSet::default());
+        for class in firm.iter().take(KINDS_HEEDED) {
+            useful.insert_all(&world.placer(When::Now).useful(&class.key.demand, &open));
+        }
+        for (resource, _) in asks.iter().filter(|(resource, _)| shares.unfilled(resource) > Total::ZERO) {
+            let lent = shares.teams().map(|(_, team)| team.tab(resource)).map(|tab| tab.held.0 - tab.firm.0);
+            let filled = own.iter().filter_map(|(namespace, asks)| {
+                let (_, most, tab) = shares.guarantee(namespace).find(|(other, ..)| *other == resource)?;
+                Some((most.0 - tab.firm.0).clamp(0, asks.get(resource).0))
+            });
+            let mut left = shares.unfilled(resource).0 - lent.chain(filled).sum::<i128>();
+            let free = open.iter().map(|slot| (useful.contains(slot), world.now.room(slot).get(resource), slot));
+            for (.., slot) in free.filter(|(_, amount, _)| amount.0 > 0).sorted_unstable() {
+                if left > 0 {
+                    let mut room = world.now.room(slot).clone();
+                    left -= i128::from(room.set_aside(resource, Total(left).clamped()).0);
+                    world.now.set(slot, Some(room));
+                    chosen.insert(slot);
+                }
+            }
+        }
+        chosen
+    }
+
     /// All of a broken group that is bound to one place, if it will give that up for another.
     fn moved_demand(&self, id: GroupId) -> Option<Arc<Demand>> {
         let entry = self.groups.get(id).filter(|entry| entry.group.holds_room() && !entry.in_use())?;
@@ -144,12 +178,13 @@ impl Scheduler {
             world.now.set(slot, self.unpromised_room(slot));
         }
         self.offer_spares(&mut world.now);
+        let guaranteed = self.withhold_guarantees(&mut world);
         let idle = world.fleet.after(None).iter().filter(|slot| !held.contains(**slot));
         let idle =
             idle.filter_map(|slot| Some((self.now.since(self.ledger.standing(*slot).idle_since?), *slot))).collect();
         let constraints = Demand::whole(&self.constraints, &crate::Layout::default(), &world.order);
         let (wanted, allowances) = self.wanted(|_| true);
-        Forecast { world, wanted, allowances, constraints, pending: self.pending_nodes().to_vec(), idle }
+        Forecast { world, wanted, allowances, guaranteed, constraints, pending: self.pending_nodes().to_vec(), idle }
     }
 
     /// What a node will offer once the evictions are over. Held room counts, as its groups are among the demand.

@@ -1,19 +1,25 @@
 //! Expected starts: a plan like that of the holds, which binds nobody and is made only when someone asks.
 //!
-//! Namespaces take turns in it as they will when room comes free: each group that is planned counts as had by its own.
+//! Namespaces take turns in it as they will when room comes free. Their books are carried forward to each planned start,
+//! with the running groups ending at their limits, and the planned ones starting and ending as planned.
 
-use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+    time::Duration,
+};
 
 use hashbrown::HashMap;
+use itertools::Itertools;
 
 use super::{
     Scheduler,
     reviewing::{ROSTERS_AT_A_STEP, Rest},
 };
 use crate::{
-    GroupId, Name, Time,
-    planning::{Purpose, Review},
-    policy::{Precedence, Rank, Ticket, Tier},
+    GroupId, Name, Time, Totals,
+    planning::{Claim, Purpose, Review},
+    policy::{Precedence, Rank, Team, Ticket, Tier},
     state::timers::Timer,
 };
 
@@ -38,27 +44,26 @@ impl Expectations {
 #[derive(Debug)]
 struct Walk {
     review: Review,
-    lines: Vec<Line>,
-    /// The first of each line that has any, with the line's position.
-    fronts: BinaryHeap<Reverse<(Rank, usize)>>,
+    lines: HashMap<Name, Line>,
+    /// The first of each line that has any.
+    fronts: BinaryHeap<Reverse<(Rank, Name)>>,
+    /// The time to which the books have been carried.
+    clock: Time,
+    /// The planned groups that are still running then, by their ends.
+    ends: BTreeMap<(Time, GroupId), (Name, Totals)>,
+    planned: u64,
     steps: u64,
 }
 
 /// One namespace.
 #[derive(Debug)]
 struct Line {
-    precedence: Precedence,
-    /// The next member of each class, after whether it is beyond the guarantee.
-    due: BinaryHeap<Reverse<(bool, Tier, Ticket)>>,
-}
-
-impl Walk {
-    fn bring_forward(&mut self, position: usize) {
-        let Line { precedence, due } = &mut self.lines[position];
-        if let Some(Reverse((beyond_guarantee, tier, ticket))) = due.pop() {
-            self.fronts.push(Reverse((Rank { beyond_guarantee, tier, precedence: *precedence, ticket }, position)));
-        }
-    }
+    books: Team,
+    since: GroupId,
+    /// The last class that has come to the front.
+    cursor: Option<(Tier, Ticket)>,
+    /// The next members of the classes whose earlier ones are in the plan.
+    followers: BinaryHeap<Reverse<(Tier, Ticket)>>,
 }
 
 impl Scheduler {
@@ -81,28 +86,30 @@ impl Scheduler {
     }
 
     fn line_up(&mut self) -> Walk {
-        self.reorder_all();
-        let (mut lines, mut positions, began) = (Vec::<Line>::new(), HashMap::new(), self.meter.read());
-        for stretch in self.queue.stretches(None, None::<fn(&Name) -> bool>).filter(|stretch| !stretch.rank.tier.spare)
-        {
-            let (namespace, precedence) = (stretch.namespace, stretch.rank.precedence);
-            let position = *positions.entry(namespace).or_insert_with(|| {
-                lines.push(Line { precedence, due: BinaryHeap::new() });
-                lines.len() - 1
-            });
-            let has_guaranteed_room = self.policy.shares.has_guaranteed_room(namespace);
-            lines[position].due.extend(stretch.map(|(rank, class)| {
-                self.meter.charge(2);
-                let within =
-                    has_guaranteed_room && self.policy.shares.guarantees(namespace, &self.queue.class(class).asks);
-                Reverse((!within, rank.tier, rank.ticket))
-            }));
-        }
-        self.meter.charge(5 * lines.len() + 10 * self.claims.promises().len());
-        let review = Review::new(Purpose::Expectations, &self.claims);
-        let mut walk = Walk { review, lines, fronts: BinaryHeap::new(), steps: self.meter.read() - began };
-        (0..walk.lines.len()).for_each(|position| walk.bring_forward(position));
-        walk
+        let line = |(name, line): (&Name, &crate::state::queue::Line)| {
+            let books = self.policy.shares.team(name).map(Team::projection).unwrap_or_default();
+            (name.clone(), Line { books, since: line.precedence.since, cursor: None, followers: BinaryHeap::new() })
+        };
+        let mut lines: HashMap<_, _> = self.queue.lines().map(line).collect();
+        let (began, clock) = (self.meter.read(), self.now);
+        let fronts = lines.iter_mut().filter_map(|(name, line)| self.front_of(name, line, clock)).collect();
+        self.meter.charge(10 * self.claims.promises().len());
+        let (review, steps) = (Review::new(Purpose::Expectations, &self.claims), self.meter.read() - began);
+        Walk { review, lines, fronts, clock, ends: BTreeMap::new(), planned: 0, steps }
+    }
+
+    /// Takes the next group of the line. A guarantee does not change the order within it, as holds ignore that.
+    fn front_of(&self, namespace: &Name, line: &mut Line, clock: Time) -> Option<Reverse<(Rank, Name)>> {
+        self.meter.charge(60);
+        let head = self.queue.heads_of(namespace, line.cursor).next().map(|(place, _)| place);
+        let (tier, ticket) = match line.followers.peek() {
+            Some(Reverse(follower)) if head.is_none_or(|head| *follower <= head) => line.followers.pop()?.0,
+            _ => *line.cursor.insert(head?),
+        };
+        let class = self.groups.wait(ticket.group).map(|wait| self.queue.class(wait.class));
+        let beyond_guarantee = !class.is_some_and(|class| self.policy.shares.guarantees(namespace, &class.asks));
+        let precedence = Precedence { had: self.policy.had(&line.books, clock), since: line.since };
+        Some(Reverse((Rank { beyond_guarantee, tier, precedence, ticket }, namespace.clone())))
     }
 
     /// One step of the plan that is under way. False if there is none.
@@ -116,36 +123,91 @@ impl Scheduler {
         }
         let began = self.meter.read();
         if !self.refresh_rosters(ROSTERS_AT_A_STEP)
-            && let Some(Reverse((rank, position))) = walk.fronts.pop()
+            && let Some(Reverse((rank, namespace))) = walk.fronts.pop()
         {
-            self.expect(&mut walk.review, rank, &mut walk.lines[position]);
-            walk.bring_forward(position);
+            let front = match self.expect(&mut walk, rank, &namespace) {
+                Some(overtaken) => Some(Reverse((overtaken, namespace))),
+                None => self.front_of(&namespace, walk.lines.get_mut(&namespace).expect("it had a front"), walk.clock),
+            };
+            walk.fronts.extend(front);
         }
         walk.steps += self.meter.read() - began;
         self.plans.expectations.walk = Some(walk);
         true
     }
 
-    fn expect(&mut self, review: &mut Review, rank: Rank, line: &mut Line) {
+    /// Plans the group, unless another namespace will be ahead by the time that it could start. Then it gives its new rank.
+    fn expect(&mut self, walk: &mut Walk, mut rank: Rank, namespace: &Name) -> Option<Rank> {
         let id = rank.ticket.group;
-        let Some(class) = self.groups.wait(id).map(|wait| wait.class) else { return };
+        let class = self.groups.wait(id)?.class;
         let pool = self.pool_of(class);
         let known = self.queue.class(class);
-        if known.key.now_or_never || !review.has_space(Some(pool), &known.key.namespace, &known.asks, false) {
-            return;
+        if known.key.now_or_never || !walk.review.has_space(Some(pool), namespace, &known.asks, false) {
+            return None;
         }
-        if review.claims.of(id).is_none() && !self.plan_member(review, id, pool, Some(rank.precedence), None) {
-            return;
+        // Whatever their namespaces have had, those that are planned first bind the rest.
+        walk.planned += 1;
+        let turn = Precedence { had: walk.planned, ..rank.precedence };
+        if walk.review.claims.of(id).is_none() && !self.plan_member(&mut walk.review, id, pool, Some(turn), None) {
+            return None;
         }
-        let known = self.queue.class(class);
-        line.due.extend(known.member_after(rank.ticket).map(|next| Reverse((rank.beyond_guarantee, rank.tier, next))));
-        let gives_up = self.timers.get(Timer::Timeout(id)).unwrap_or(Time::NEVER);
-        if review.claims.of(id).is_some_and(|claim| !claim.promised && gives_up < claim.from) {
-            review.claims.remove(id);
-            return;
+        let claim = walk.review.claims.of(id).expect("it is planned").clone();
+        let gives_up = !claim.promised && self.timers.get(Timer::Timeout(id)).is_some_and(|at| at < claim.from);
+        if gives_up {
+            walk.review.claims.remove(id);
+        } else if !walk.fronts.is_empty() {
+            while walk.clock < claim.from {
+                self.carry_forward(walk, claim.from);
+                rank.precedence.had = self.policy.had(&walk.lines[namespace].books, walk.clock);
+                if walk.fronts.peek().is_some_and(|Reverse((other, _))| *other < rank) {
+                    walk.review.withdraw(id, pool);
+                    return Some(rank);
+                }
+            }
+            walk.book(&claim);
         }
-        let runs_for = known.key.max_runtime.unwrap_or_else(|| self.policy.run_times.typical());
-        let more = self.policy.shares.would_have(&known.key.namespace, &known.asks, runs_for);
-        line.precedence.had = (f64::from_bits(line.precedence.had) + more).to_bits();
+        let next = self.queue.class(class).member_after(rank.ticket).map(|next| Reverse((rank.tier, next)));
+        walk.lines.get_mut(namespace)?.followers.extend(next);
+        None
+    }
+
+    /// Takes the books towards `until`, as far as the next moment at which room comes free.
+    fn carry_forward(&self, walk: &mut Walk, until: Time) {
+        let mut running = self.timers.limits_after(walk.clock).peekable();
+        let next_end = running.peek().map(|(at, _)| *at).into_iter().chain(walk.ends.keys().next().map(|(at, _)| *at));
+        // On a large cluster there are too many such moments to stop at each.
+        let stride = walk.clock + until.since(walk.clock) / 4;
+        let clock = next_end.fold(until, Time::min).max(stride);
+        let mut end = |at: Time, namespace: &Name, held: &Totals| {
+            self.meter.charge(20);
+            walk.lines.get_mut(namespace).into_iter().for_each(|line| line.books.suppose(held, -1, at, clock));
+        };
+        for (at, id) in running.take_while(|(at, _)| *at <= clock) {
+            let group = self.groups.group(id);
+            end(at, &group.spec.namespace, &group.placed_from(0));
+        }
+        while let Some(first) = walk.ends.first_entry().filter(|first| first.key().0 <= clock) {
+            let ((at, _), (namespace, held)) = first.remove_entry();
+            end(at, &namespace, &held);
+        }
+        self.meter.charge(10 * walk.fronts.len());
+        let mut fronts = walk.fronts.drain().collect_vec();
+        for Reverse((rank, namespace)) in &mut fronts {
+            rank.precedence.had = self.policy.had(&walk.lines[&*namespace].books, clock);
+        }
+        (walk.fronts, walk.clock) = (fronts.into(), clock);
+    }
+}
+
+impl Walk {
+    /// For a claim that begins by the clock.
+    fn book(&mut self, claim: &Claim) {
+        let books = &mut self.lines.get_mut(&claim.namespace).expect("it had a front").books;
+        books.suppose(&claim.asks, 1, claim.from, self.clock);
+        if claim.until <= self.clock {
+            books.suppose(&claim.asks, -1, claim.until, self.clock);
+        } else {
+            self.ends.insert((claim.until, claim.group()), (claim.namespace.clone(), claim.asks.clone()));
+        }
     }
 }

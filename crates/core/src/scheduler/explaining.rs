@@ -141,10 +141,23 @@ impl Scheduler {
         });
         let Some((Shortage { resource, asked, held, claimed, limit }, own)) = shortage else { return Vec::new() };
         let claims = self.claims.holds().chain(self.claims.promises()).filter(|claim| {
-            let competes = if own { claim.namespace == asker.namespace } else { claim.firm };
-            competes && claimed > Total::ZERO && claim.asks.get(&resource) > Total::ZERO
+            let competes = !own || claim.namespace == asker.namespace;
+            competes && claimed > Total::ZERO && claim.pledge(own).get(&resource) > Total::ZERO
         });
         let ahead = self.holders(asker, claims);
+        if !own && held.0 + asked.0 <= limit.0 && ahead.is_some() {
+            // The guarantees leave it enough.
+            return ahead.into_iter().collect();
+        }
+        let (shares, lacks) = (&self.policy.shares, held.0 + asked.0 - limit.0);
+        let is_idle = |(limits, _): (&Arc<Namespace>, _)| {
+            let mut guarantee = shares.guarantee(&limits.name);
+            limits.name != asker.namespace && guarantee.any(|(other, most, tab)| *other == resource && tab.held < most)
+        };
+        if !own && asked <= limit && lacks > shares.slivers.0 + asker.slivers.0 && !shares.limited().any(is_idle) {
+            // The others use all of their guarantees, so it is room that lacks.
+            return Vec::new();
+        }
         let reason = if own {
             Reason::OverQuota {
                 namespace: asker.namespace.clone(),

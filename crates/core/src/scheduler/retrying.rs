@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Name, Time,
+    Name, Resources, Shape, Time,
     placement::{Gauge, Slot},
     policy::{Rank, Threshold},
     state::{
@@ -187,11 +187,13 @@ impl Scheduler {
             let room = self
                 .scene()
                 .room_for(&asker, slot, |_, stay| stay.may_yield_to(&asker) || movable && stay.is_of(group.id));
-            let takes = |shape: &crate::Shape| room.fits(&shape.resources) && shape.selector.matches(labels);
+            // Holds that wait for the same work leave more together than each does alone.
+            let copies = |ask: &Resources| room.copies(ask).max(self.world.now.room(slot).copies(ask));
+            let takes = |shape: &Shape| copies(&shape.resources) > 0 && shape.selector.matches(labels);
             match &mut block {
                 _ if movable && group.spec.bundles.runs().any(|(shape, _)| takes(shape)) => return true,
                 Block::Short { run, missing } if takes(demand.shape(*run)) => {
-                    let copies = demand.layout.strategy.most_on_a_node(room.copies(&demand.shape(*run).resources));
+                    let copies = demand.layout.strategy.most_on_a_node(copies(&demand.shape(*run).resources));
                     match missing.checked_sub(copies).filter(|left| *left > 0) {
                         Some(left) => *missing = left,
                         None => return true,

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::{Scheduler, expecting::Expectations, stirring::Stir};
@@ -21,6 +21,8 @@ use crate::{
 const HEAD_START: u64 = 200_000;
 /// A small cluster's holds are reviewed at each change, and a large one's every few seconds.
 const REST_MICROS_PER_STEP: u64 = 40;
+/// How many groups ahead of one within its guarantee are tried, until one gets a hold.
+const LEADERS_TRIED: usize = 4;
 pub(super) const ROSTERS_AT_A_STEP: usize = 256;
 
 /// Keeps one kind of work to a small part of the time.
@@ -50,16 +52,11 @@ struct Walk {
     cursor: Option<Rank>,
     /// The next members of the classes whose earlier ones are in the plan.
     followers: BTreeSet<Rank>,
+    /// The namespaces whose first group has been planned out of turn, or need not be.
+    led: HashSet<Name>,
     steps: u64,
     /// Whether any group was due a place in the plan.
     contested: bool,
-}
-
-impl Walk {
-    /// One that has begun to wait since is owed nothing yet.
-    fn precedence_of(&self, namespace: &Name) -> Precedence {
-        self.precedences.get(namespace).copied().unwrap_or(self.richest)
-    }
 }
 
 #[derive(Debug, Default)]
@@ -68,6 +65,8 @@ pub(super) struct Plans {
     holds_rest: Rest,
     /// Some group is due a hold, so any change calls for a review.
     contested: bool,
+    /// The namespaces that have had less than another that waits, and get more holds.
+    behind: HashSet<Name>,
     pub expectations: Expectations,
 }
 
@@ -111,12 +110,16 @@ impl Scheduler {
             )
         };
         let precedences: HashMap<_, _> = self.queue.lines().map(precedence).collect();
+        let richest = precedences.values().copied().max().unwrap_or_default();
+        let is_behind = |(name, own): &(&Name, &Precedence)| own.is_behind(richest, self.plans.behind.contains(*name));
+        self.plans.behind = precedences.iter().filter(is_behind).map(|(name, _)| name.clone()).collect();
         Walk {
             review: Review::new(Purpose::Holds, &self.claims),
-            richest: precedences.values().copied().max().unwrap_or_default(),
             precedences,
+            richest,
             cursor: None,
             followers: BTreeSet::new(),
+            led: HashSet::new(),
             steps: (2 * self.queue.lines().len() + 10 * self.claims.promises().len()) as u64,
             contested: false,
         }
@@ -190,6 +193,9 @@ impl Scheduler {
         if let Some(rank) = next
             && !self.refresh_rosters(ROSTERS_AT_A_STEP)
         {
+            if !rank.beyond_guarantee {
+                self.plan_leader(walk, rank);
+            }
             if !walk.followers.remove(&rank) {
                 walk.cursor = Some(rank);
             }
@@ -223,7 +229,7 @@ impl Scheduler {
         if !has_space(true) || class.key.now_or_never {
             return false;
         }
-        let behind = walk.richest.has_had_more_than(walk.precedence_of(&class.key.namespace));
+        let behind = self.plans.behind.contains(&class.key.namespace);
         if !behind && !has_space(false) {
             return false;
         }
@@ -239,6 +245,26 @@ impl Scheduler {
         class.never != Some((self.capacity_epoch, true))
     }
 
+    /// Plans a group of the same namespace that is ahead of the one at `rank` but for the guarantee.
+    ///
+    /// Small groups within a guarantee would else take all the places in the plan, and starve their own team's gang.
+    fn plan_leader(&mut self, walk: &mut Walk, rank: Rank) {
+        let Some(namespace) = self.group(rank.ticket.group).map(|group| group.spec.namespace.clone()) else { return };
+        if !walk.led.insert(namespace.clone()) {
+            return;
+        }
+        let ahead = self.queue.heads_of(&namespace, None).take_while(|(own, _)| *own < rank.among_its_own());
+        let beyond = ahead.filter(|(_, id)| !self.policy.shares.guarantees(&namespace, &self.queue.class(*id).asks));
+        let ranks = beyond.map(|((tier, ticket), id)| (id, Rank { beyond_guarantee: true, tier, ticket, ..rank }));
+        let due = ranks.inspect(|_| self.meter.charge(10)).filter(|(id, rank)| self.is_due(walk, *id, *rank));
+        for (_, leader) in due.take(LEADERS_TRIED).collect_vec() {
+            self.plan_one(walk, leader);
+            if walk.review.claims.of(leader.ticket.group).is_some() {
+                return;
+            }
+        }
+    }
+
     fn plan_one(&mut self, walk: &mut Walk, rank: Rank) {
         let id = rank.ticket.group;
         let Some(class) = self.groups.wait(id).map(|wait| wait.class) else { return };
@@ -246,10 +272,13 @@ impl Scheduler {
         if walk.review.claims.of(id).is_some() || !self.is_due(walk, class, rank) {
             return;
         }
-        let precedence = walk.precedences.get(&self.queue.class(class).key.namespace).copied();
-        let own = walk.precedence_of(&self.queue.class(class).key.namespace);
-        let is_peer = |name: &Name| walk.precedences.get(name).is_some_and(|other| !other.has_had_more_than(own));
-        let peers = walk.richest.has_had_more_than(own).then_some(&is_peer as &dyn Fn(&Name) -> bool);
+        let namespace = &self.queue.class(class).key.namespace;
+        let precedence = walk.precedences.get(namespace).copied();
+        let (own, richest) = (precedence.unwrap_or_default(), walk.richest.had);
+        let is_peer = |name: &Name| {
+            walk.precedences.get(name).is_some_and(|other| !other.has_had_more_than(own) && other.had < richest)
+        };
+        let peers = self.plans.behind.contains(namespace).then_some(&is_peer as &dyn Fn(&Name) -> bool);
         if self.plan_member(&mut walk.review, id, pool, precedence, peers) {
             walk.followers
                 .extend(self.queue.class(class).member_after(rank.ticket).map(|ticket| Rank { ticket, ..rank }));

@@ -122,6 +122,7 @@ pub struct Line {
     pub precedence: Precedence,
     /// By this, holds bind. It is the precedence with which they were planned.
     pub planned: Precedence,
+    /// In order.
     tiers: SmallVec<[Tier; 2]>,
     /// No group of it becomes a senior before then.
     pub next_senior: Time,
@@ -232,7 +233,7 @@ impl Queue {
         };
         let line = self.lines.entry(key.namespace.clone()).or_insert(line);
         let lane = self.lanes.entry((key.tier, line.precedence)).or_insert_with(|| {
-            line.tiers.push(key.tier);
+            line.tiers.insert(line.tiers.partition_point(|tier| *tier < key.tier), key.tier);
             Lane { namespace: key.namespace.clone(), ..Lane::default() }
         });
         self.len += 1;
@@ -420,6 +421,23 @@ impl Queue {
         let first = guaranteed
             .map(|has| round(false).filter(move |stretch| !stretch.rank.tier.spare && has(stretch.namespace)));
         first.into_iter().flatten().chain(round(true))
+    }
+
+    /// The namespace's classes in its own order, from `after` on, without those that only want spare bundles.
+    pub fn heads_of(
+        &self,
+        namespace: &str,
+        after: Option<(Tier, Ticket)>,
+    ) -> impl Iterator<Item = ((Tier, Ticket), ClassId)> + use<'_> {
+        self.line(namespace).into_iter().flat_map(move |line| {
+            let ahead =
+                line.tiers.iter().filter(move |tier| !tier.spare && after.is_none_or(|after| after.0 <= **tier));
+            ahead.flat_map(move |&tier| {
+                let from = after.filter(|after| after.0 == tier).map_or(Unbounded, |after| Excluded(after.1));
+                let heads = self.lanes[&(tier, line.precedence)].heads.range((from, Unbounded));
+                heads.map(move |(ticket, class)| ((tier, *ticket), *class))
+            })
+        })
     }
 
     /// Each class with its first member, in order, guarantees aside.

@@ -94,6 +94,12 @@ impl Timers {
         pick(timer).inspect(|_| self.set(timer, None))
     }
 
+    /// The groups that reach their time limits after `after`, in order.
+    pub fn limits_after(&self, after: Time) -> impl Iterator<Item = (Time, GroupId)> {
+        let later = self.decisions.range((after, Timer::AutoscalerGone)..);
+        later.filter_map(|(at, timer)| if let Timer::MaxRuntime(id) = timer { Some((*at, *id)) } else { None })
+    }
+
     pub fn next_decision(&self) -> Option<Time> {
         self.first_decision().map(|(at, _)| at)
     }

@@ -247,3 +247,18 @@ fn added_bundles_are_bought_where_their_group_is() {
     assert_eq!(plan(&rig, &types), "2 near");
     assert_eq!(rig.scheduler.forecast().removable(secs(0), &types), ["idle"]);
 }
+
+#[test]
+fn an_idle_guarantee_costs_only_its_own_room() {
+    let mut rig = Rig::new("a GPU=8 model:old; b GPU=8 model:new; c GPU=8 model:new");
+    limit(&mut rig, "other", "", "GPU=16");
+    let removable = |rig: &Rig| rig.scheduler.forecast().removable(secs(0), &[]).join(" ");
+    rig.add("hopeless", "GPU=16");
+    assert_eq!(removable(&rig), "a b c");
+    rig.remove("hopeless");
+    rig.add("g", "GPU=8 model:new x2");
+    let types = [batch("big", "GPU=8 model:new", 100)];
+    assert_eq!((plan(&rig, &types), removable(&rig)), ("1 big".into(), String::new()));
+    rig.report(node("d", "GPU=8 model:new"));
+    assert_eq!(rig.states("g"), "created");
+}

@@ -70,16 +70,34 @@ fn a_group_that_will_give_up_first_is_in_nobodys_way() {
     assert_eq!([hours(&mut rig, "impatient"), hours(&mut rig, "last")], [None, Some(3.)]);
 }
 
+#[test]
+fn a_running_group_counts_against_its_namespace_until_it_ends() {
+    let mut rig = Rig::new("n GPU=8");
+    let of = |name: &str, hours| GroupSpec { namespace: name[..1].into(), ..limited(name, "GPU=8", hours * HOUR) };
+    rig.create(of("a0", 10));
+    let names = ["a1", "b1", "b2", "b3"];
+    names.into_iter().for_each(|name| _ = rig.create(of(name, 1)));
+    assert_eq!(names.map(|name| hours(&mut rig, name).unwrap()), [13., 10., 11., 12.]);
+}
+
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(100))]
 
     #[test]
-    fn starts_are_exact_for_whole_nodes_that_run_to_their_limits(limits in vec(select(&[1, 2, 5]), 4..14)) {
+    fn starts_are_exact_for_whole_nodes_that_run_to_their_limits(
+        teams in 1..4_usize,
+        jobs in vec((0..3_usize, select(&[1, 2, 5])), 4..20),
+    ) {
         let mut rig = Rig::new("a GPU=8; b GPU=8; c GPU=8");
-        let ids: Vec<_> = limits.iter().map(|hours| rig.create(limited("", "GPU=8", hours * HOUR))).collect();
+        // No two end together, and no two namespaces have had the same.
+        let spec = |(number, (team, hours)): (u64, &(usize, u64))| GroupSpec {
+            namespace: ["x", "y", "z"][team % teams].into(),
+            ..limited("", "GPU=8", hours * HOUR + number * number * 7)
+        };
+        let ids: Vec<_> = (1..).zip(&jobs).map(|job| { rig.until(job.0); rig.create(spec(job)) }).collect();
         let expected: Vec<_> = ids[3..].iter().map(|id| rig.step(|s| s.expected_start(*id))).collect();
         let mut started = std::collections::BTreeMap::new();
-        for hour in 0..30 {
+        for hour in 1..50 {
             rig.until(hour * HOUR);
             started.extend(rig.scheduler.groups(None).filter_map(|group| Some((group.id, group.placed_at?))));
         }

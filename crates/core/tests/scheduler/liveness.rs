@@ -194,9 +194,20 @@ proptest! {
         site in any_site(),
         large in any_job(any_spec(), 1_000),
         stream in vec(any_job(any_small_spec(), 1_000), 1..6),
+        guarantee in option::of((select(&["idle", "used", "own"]), 1..4_i64)),
     ) {
         let mut owners = Owners::new(site);
         prop_assume!(owners.could_start(&large.spec));
+        if let Some((kind, cpus)) = guarantee {
+            let cpus = format!("CPU={cpus}");
+            owners.rig.report(node("extra", &format!("{cpus} extra:yes")));
+            owners.rig.limit(if kind == "own" { "default" } else { "third" }, "", &cpus);
+            prop_assume!(kind != "own" || large.spec.namespace == "default");
+            if kind == "used" {
+                let spec = GroupSpec { namespace: "third".into(), ..spot("", &format!("{cpus} extra:yes")) };
+                owners.submit(Job { spec, runs_for: 1 << 30, stops_in: None });
+            }
+        }
         let level = |job: &Job| Job { spec: GroupSpec { priority: 0, ..job.spec.clone() }, ..job.clone() };
         let stream: Vec<_> = stream.iter().filter(|job| owners.could_start(&job.spec)).map(level).collect();
         let (mut stream, mut id) = (stream.into_iter().cycle(), None);
@@ -214,4 +225,23 @@ proptest! {
         }
         prop_assert!(false, "{}", owners.rig.step(|s| s.explain(id.unwrap(), secs(0))).unwrap());
     }
+}
+
+#[test]
+fn a_hold_does_not_turn_back_and_forth_for_ever() {
+    let nodes = ["CPU=5 GPU=1", "CPU=7 disk=1", "CPU=2 GPU=1", "CPU=2 GPU=1"];
+    let mut owners = Owners::new((nodes.map(|node| (node.to_string(), false)).into(), None));
+    let job = |spec, runs_for| Job { spec, runs_for, stops_in: None };
+    let mut stream = [job(group("", "GPU=0.5 CPU=1"), 1000), job(spot("", "GPU=1 CPU=1"), 333)].into_iter().cycle();
+    for round in 0..200 {
+        while owners.rig.scheduler.waiting_count() < 4 {
+            owners.submit(stream.next().unwrap());
+        }
+        if round == 5 {
+            let spec = GroupSpec { namespace: "team".into(), ..group("large", "GPU=0.7 CPU=1 x2; disk=1 CPU=1") };
+            owners.submit(job(spec, 100_000));
+        }
+        owners.wait(100);
+    }
+    assert_eq!(owners.rig.states("large"), "created");
 }

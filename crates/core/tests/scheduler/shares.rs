@@ -208,12 +208,18 @@ proptest! {
 
 #[test]
 fn a_team_of_gangs_gains_its_share_from_a_team_of_small_jobs() {
-    [None, Some(secs(3 * 3600))].into_iter().for_each(share_with_gangs);
+    [None, Some(secs(3 * 3600))].into_iter().for_each(|limit| share_with_gangs(16, 1, limit));
 }
 
-fn share_with_gangs(max_runtime: Option<std::time::Duration>) {
+#[test]
+fn gangs_of_half_the_cluster_gain_more_than_half_of_it() {
+    share_with_gangs(4, 3, None);
+}
+
+fn share_with_gangs(nodes: u32, weight: i64, max_runtime: Option<std::time::Duration>) {
     let mut scheduler = Scheduler::new(Settings::default(), Time::default());
-    scheduler.report_nodes((0..16).map(|number| node(&format!("n{number}"), "GPU=4")).collect());
+    scheduler.set_namespace(Namespace { weight: Amount::whole(weight), ..Namespace::new("gangs".into()) }).unwrap();
+    scheduler.report_nodes((0..nodes).map(|number| node(&format!("n{number}"), "GPU=4")).collect());
     let specs = [firm("small", "", "GPU=1"), firm("gangs", "", "GPU=4 x2")]
         .map(|spec| Arc::new(GroupSpec { max_runtime, ..spec }));
     for (spec, count) in specs.iter().zip([4000, 500]) {
@@ -230,7 +236,7 @@ fn share_with_gangs(max_runtime: Option<std::time::Duration>) {
         scheduler.advance_and_remove(end, [id]);
     }
     for view in scheduler.shares().namespaces {
-        assert!(view.waiting_groups > 0 && (0.45..0.55).contains(&view.fairness.had), "{view:?}");
+        assert!(view.waiting_groups > 0 && (0.9..1.1).contains(&(view.fairness.had / view.fairness.share)), "{view:?}");
     }
 }
 
@@ -271,4 +277,58 @@ fn outside_use_comes_out_of_the_room_that_is_not_guaranteed() {
     assert_eq!(figures(&rig, "a")[1], 4.);
     rig.report(node("y", "GPU=8"));
     assert_eq!(figures(&rig, "a")[1], 8.);
+}
+
+#[test]
+fn small_groups_within_a_guarantee_do_not_starve_their_own_gang() {
+    for (quota, guarantee, gang) in [("", "GPU=8", "GPU=8 x2"), ("GPU=8", "GPU=4", "GPU=8")] {
+        let mut rig = Rig::new("x GPU=8; y GPU=8");
+        rig.limit("default", quota, guarantee);
+        for second in (0..3000).step_by(100) {
+            rig.until(second);
+            rig.create(timed("", "GPU=2", 500));
+            if second == 1000 {
+                rig.create(GroupSpec { priority: 9, ..timed("gang", gang, 48 * 3600) });
+            }
+        }
+        let start = rig.get("gang").placed_at;
+        assert!(start.is_some_and(|start| start <= Time::from_secs(1600)), "{quota}: {start:?}");
+    }
+}
+
+#[test]
+fn fractions_that_cannot_be_evicted_leave_guaranteed_devices_whole() {
+    for (share, fitting) in [(0.4, 4.), (0.5, 4.), (0.6, 2.)] {
+        let mut rig = Rig::new("x GPU=4");
+        guarantee(&mut rig, "b", 2);
+        repeat(&mut rig, 8, firm("a", "", &format!("GPU={share}")));
+        rig.create(firm("b", "owner", "GPU=2"));
+        assert_eq!((rig.states("owner"), figures(&rig, "a")[1]), ("created".into(), share * fitting));
+    }
+}
+
+#[test]
+fn a_pure_borrower_is_evicted_before_a_smaller_group_that_is_partly_guaranteed() {
+    let mut rig = Rig::new("x GPU=4; y GPU=8");
+    guarantee(&mut rig, "a", 3);
+    guarantee(&mut rig, "c", 4);
+    rig.create(soft("b", "borrower", "GPU=8"));
+    rig.create(soft("a", "partly", "GPU=4"));
+    rig.create(firm("c", "owner", "GPU=4"));
+    assert_eq!(rig.states("borrower partly owner"), "pending created created");
+}
+
+#[test]
+fn a_hold_beside_a_guarantee_leaves_others_the_nodes_that_it_cannot_use() {
+    let mut rig = Rig::new("big GPU=8; mid GPU=4; small GPU=2");
+    guarantee(&mut rig, "b", 4);
+    rig.create(soft("b", "guaranteed", "GPU=4"));
+    rig.create(firm("a", "runs", "GPU=8"));
+    rig.create(firm("a", "holder", "GPU=8"));
+    rig.until(100);
+    rig.create(firm("a", "little", "GPU=2"));
+    assert_eq!(rig.states("holder little"), "pending created");
+    assert_says(rig.explain("holder"), &["reserved by `a/runs`", "Room is held for it on `big`"]);
+    rig.remove("runs");
+    assert_eq!(rig.states("holder guaranteed"), "created created");
 }

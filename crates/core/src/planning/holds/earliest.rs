@@ -19,9 +19,6 @@ use crate::{
     state::searches::{Finding, Searches, Subject},
 };
 
-/// The largest runs of a demand are counted. Only the placer knows whether the rest fit.
-const RUNS_COUNTED: usize = 8;
-
 pub struct Start {
     pub at: Time,
     /// In order of slot.
@@ -82,7 +79,7 @@ impl Horizon<'_> {
         best_of(bounded, solve, |start| start.at, |bound, best| bound < best.at)
     }
 
-    /// The hold as it was, if `new` would want something else of its nodes and is not twice as good.
+    /// The hold as it was, if `new` would want something else of its nodes and is not much better.
     ///
     /// Others would take what has drained for the old parts, and could make the hold turn back and forth for ever.
     pub fn unshuffled(&self, old: &Claim, new: &Start, useful: &NodeSet) -> Option<Start> {
@@ -95,7 +92,8 @@ impl Horizon<'_> {
             windows.iter().rev().take_while(|(_, room)| portion.fit(room)).last().map(|(from, _)| *from)
         };
         let at = old.parts.iter().try_fold(self.earliest, |at, part| Some(at.max(ready(part)?)))?;
-        (at.since(self.scene.now) < new.at.since(self.scene.now) * 2).then(|| Start { at, parts: old.parts.clone() })
+        (at.since(self.scene.now) < new.at.since(self.scene.now).saturating_mul(self.patience.loyalty))
+            .then(|| Start { at, parts: old.parts.clone() })
     }
 
     fn prospects(
@@ -145,7 +143,7 @@ impl Horizon<'_> {
         demand: &Arc<Demand>,
         nodes: &[Prospect<Time>],
     ) -> Option<Start> {
-        let (runs, layout) = (&demand.runs[..demand.runs.len().min(RUNS_COUNTED)], &demand.layout);
+        let (runs, layout) = (demand.counted_runs(), &demand.layout);
         let exact = demand.runs.len() == 1 && layout.across.is_none() && layout.prefer_within.is_empty();
         let track = |prospect: &Prospect<Time>| {
             let (slot, copies) = (prospect.slot, smallvec![0; runs.len()]);

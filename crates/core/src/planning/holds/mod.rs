@@ -4,6 +4,7 @@
 
 mod allowance;
 mod earliest;
+mod guess;
 mod timeline;
 
 use std::{
@@ -15,14 +16,15 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 
 use self::{
-    earliest::{Soonest, Start},
+    allowance::Denial,
+    earliest::Soonest,
     timeline::{Horizon, OpenEnded},
 };
 use super::{Claim, Claims, Planner, Scene, WhatIf};
 use crate::{
-    Name, ONE, Resource, Time, Totals,
+    GroupId, Name, Resource, Time, Totals,
     placement::{Demand, Fleet, When, World},
-    policy::{Asker, Patience, Shortage},
+    policy::{Asker, Patience},
 };
 
 /// How many groups of one pool a plan has.
@@ -32,8 +34,6 @@ const HELD_TO_GAIN: u32 = 8;
 const EXPECTED_IN_A_POOL: u32 = 1024;
 /// A pool has one hold with an unknown start, and one more for each so many of its nodes.
 const NODES_FOR_A_GUESS: usize = 256;
-/// On so many of its nodes, such a hold works out whom it waits for.
-const NODES_AWAITED: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -52,15 +52,9 @@ impl Pool {
         let mut hasher = DefaultHasher::new();
         (demand.leading(&world.order), &demand.anchors.first().filter(|_| demand.layout.within.is_some()))
             .hash(&mut hasher);
-        for run in demand
-            .runs
-            .iter()
-            .take(8)
-            .map(|run| (&run.shape.selector, sizes(&world.fleet, &run.shape.resources)))
-            .dedup()
-        {
-            run.hash(&mut hasher);
-        }
+        let runs = demand.counted_runs().iter();
+        let kinds = runs.map(|run| (&run.shape.selector, sizes(&world.fleet, &run.shape.resources)));
+        kinds.dedup().for_each(|kind| kind.hash(&mut hasher));
         Self(hasher.finish())
     }
 }
@@ -79,7 +73,7 @@ fn sizes<'a>(fleet: &Fleet, ask: &'a crate::Resources) -> Vec<(&'a Resource, Opt
 /// For a group whose namespace has had less than another that waits: whether a namespace has had about as little.
 pub type Peers<'a> = &'a dyn Fn(&Name) -> bool;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Tally {
     planned: u32,
     /// Holds whose start is not known. Each keeps its room idle for as long as that takes.
@@ -122,6 +116,13 @@ impl Review {
         pool.is_some_and(|pool| self.pools.contains_key(&pool))
     }
 
+    /// Takes back the last group that was planned.
+    pub fn withdraw(&mut self, group: GroupId, pool: Pool) {
+        if !self.claims.is_promised(group) && self.claims.remove(group).is_some() {
+            self.pools.entry(pool).and_modify(|tally| tally.planned -= 1);
+        }
+    }
+
     /// Plans the next group in the order. False if its equals need not ask.
     pub fn plan(
         &mut self,
@@ -131,52 +132,28 @@ impl Review {
         patience: &Patience,
         peers: Option<Peers<'_>>,
     ) -> bool {
-        let before = scene.claims.of(asker.group());
+        let (holds, before) = (self.purpose == Purpose::Holds, scene.claims.of(asker.group()).map(|claim| &**claim));
         let room_due = before.filter(|claim| !claim.parts.is_empty()).map_or(scene.now, |claim| claim.from);
         let before = before.filter(|claim| !claim.sure);
-        let (held, awaited) = &before.map(|claim| (claim.nodes(), &claim.awaited[..])).unwrap_or_default();
+        let tally = self.pools.get(&pool).copied().unwrap_or_default();
         let (scene, asker) =
             (&Scene { claims: &self.claims, ..scene }, &Asker { gives_way_at: Time::NEVER, ..asker.clone() });
-        let guessed = OpenEnded::Guessed { cutoff: patience.cutoff(scene.now) };
         let mut sure = Horizon {
             scene,
             asker,
             patience,
             open_ended: OpenEnded::Stays,
             earliest: scene.now,
-            held,
+            held: &before.map(Claim::nodes).unwrap_or_default(),
             eager: peers.is_some(),
-            spared: None,
+            // The soonest room is mostly that of a team's own gangs, so its further holds go where the others are.
+            spared: peers.filter(|_| tally.planned > 0),
         };
-        let (shortages, own) =
-            scene.excess(asker).map_or_else(|shortage| (vec![shortage], false), |excess| (excess, true));
-        let allowed_at = |horizon: Horizon<'_>| {
-            shortages
-                .iter()
-                .try_fold(scene.now, |at, shortage: &Shortage| Some(at.max(horizon.allowed_at(shortage, own)?)))
-        };
-        match (allowed_at(sure), self.purpose) {
-            (Some(at), Purpose::Expectations) => sure.earliest = at,
-            // Backfill that has taken the quota meanwhile gives it back in time.
-            (Some(at), Purpose::Holds) if at <= room_due.max(scene.now) => sure.earliest = at,
-            (known, purpose) => {
-                // It holds no room, which could lie idle for as long as the quota is full.
-                let from = known.or_else(|| allowed_at(Horizon { open_ended: guessed, ..sure }));
-                self.spent.extend(
-                    (from.is_some() || purpose == Purpose::Expectations)
-                        .then(|| (asker.namespace.clone(), shortages[0].resource.clone())),
-                );
-                if known.is_none() && from.is_some() {
-                    self.outdated_at = self.outdated_at.min(patience.gives_up_at(scene.now));
-                }
-                let claim = from.filter(|_| purpose == Purpose::Holds).map(|from| Claim {
-                    from,
-                    firm: !own,
-                    ..Claim::new(asker)
-                });
-                claim.into_iter().for_each(|claim| self.claims.insert(Arc::new(claim)));
-                return false;
-            }
+        // Backfill that has taken the quota meanwhile gives it back in time.
+        let denial = sure.allowed_by(if holds { room_due.max(scene.now) } else { Time::NEVER });
+        let denial = denial.map(|at| sure.earliest = at).err();
+        if let Some(denial) = denial.as_ref().filter(|denial| !holds || !sure.room_may_make_up(denial)) {
+            return self.await_allowance(asker, denial);
         }
 
         let world = &mut *WhatIf::empty_until(world, scene, withheld, asker.end);
@@ -184,73 +161,46 @@ impl Review {
         let permitted = placer.permitted(demand, &placer.board.open().clone());
         let useful = placer.useful(demand, &permitted);
         scene.meter.charge(100 + 2 * permitted.blocks().len() * demand.runs.len());
+        let may_guess = holds && (sure.spared.is_some() || tally.unsure <= useful.len() / NODES_FOR_A_GUESS);
+        let mut earliest =
+            |horizon: &Horizon<'_>| horizon.earliest(world, searches, &mut self.soonest, demand, &useful);
+        let mut found = sure.hold(may_guess, &mut earliest, before, (demand, &useful));
+        if found.is_none() && sure.spared.take().is_some() {
+            // The others have too few nodes for it. Without a hold it would never gain those.
+            found = sure.hold(may_guess, &mut earliest, before, (demand, &useful));
+        }
+        let replaced = found.as_ref().filter(|_| holds).map(|(claim, _)| sure.replaced(claim)).unwrap_or_default();
+        if let Some(denial) = denial.filter(|denial| replaced.get(&denial.shortage.resource) < denial.shortage.excess())
+        {
+            return self.await_allowance(asker, &denial);
+        }
+
         let tally = self.pools.entry(pool).or_default();
         tally.planned += 1;
-        // The soonest room is mostly that of a team's own gangs, so its further holds go where the others are.
-        sure.spared = peers.filter(|_| tally.planned > 1);
-        let may_guess = self.purpose == Purpose::Holds
-            && (sure.spared.is_some() || tally.unsure <= useful.len() / NODES_FOR_A_GUESS);
-        let horizon = if may_guess { Horizon { open_ended: guessed, ..sure } } else { sure };
-        let start = horizon.earliest(world, searches, &mut self.soonest, demand, &useful);
-        let start =
-            start.map(|start| before.and_then(|claim| horizon.unshuffled(claim, &start, &useful)).unwrap_or(start));
-        let Some(Start { at, parts }) = start else {
-            if self.purpose == Purpose::Expectations {
+        let Some((mut claim, lapses_at)) = found else {
+            if !holds {
                 // It will take room at a time that is not known, so nothing is known of those behind it.
                 tally.planned = EXPECTED_IN_A_POOL;
             }
             return false;
         };
-
-        let mut claim = Claim { from: at, sure: true, parts, ..Claim::new(asker) };
-        let open_ended = |slot| {
-            let stays = scene.rosters.of(slot).stays.iter();
-            stays.filter(|stay| sure.sure_end(stay) == Time::NEVER && !stay.is_of(asker.group())).map(|stay| stay.since)
-        };
-        let fits_by = |horizon: Horizon<'_>, (slot, portion): &(_, super::claims::Portion), last_only: bool| {
-            let windows = horizon.windows(*slot);
-            let begun = &windows[..windows.partition_point(|(from, _)| *from <= at)];
-            begun[if last_only { begun.len() - 1 } else { 0 }..]
-                .iter()
-                .find(|(_, room)| portion.fit(room))
-                .map(|(from, _)| *from)
-        };
-        let doubtful = claim
-            .parts
-            .iter()
-            .filter(|part| may_guess && open_ended(part.0).next().is_some() && fits_by(sure, part, true).is_none());
-        let mut in_the_way = doubtful.flat_map(|(slot, _)| open_ended(*slot)).collect_vec();
-        if !in_the_way.is_empty()
-            && let Some(start) = sure.earliest(world, searches, &mut self.soonest, demand, &useful)
-            && start.at <= at
-        {
-            // The guess gains nothing.
-            (claim.from, claim.parts, in_the_way) = (start.at, start.parts, Vec::new());
-        }
-        if in_the_way.is_empty() {
-            claim.until = if asker.end == Time::NEVER { asker.end } else { claim.from + asker.end.since(scene.now) };
-        } else {
-            let soonest = claim
-                .parts
-                .iter()
-                .filter_map(|part| fits_by(Horizon { open_ended: OpenEnded::Gone, ..sure }, part, false));
-            (claim.from, claim.sure) = (soonest.max().unwrap_or(scene.now), false);
-            // Slivers and unequal bundles can be made room for in so many ways that a newcomer could spoil one.
-            let is_plain = matches!(&demand.runs[..], [run] if run.shape.resources.gpu().0 % ONE == 0);
-            let awaited = claim
-                .parts
-                .iter()
-                .take(if is_plain { NODES_AWAITED } else { 0 })
-                .flat_map(|part| horizon.awaited(part, claim.from, awaited));
-            claim.awaited = awaited.sorted_unstable().dedup().collect();
-            tally.unsure += 1;
-            let closings = claim.parts.iter().filter_map(|(slot, _)| sure.too_late(*slot));
-            self.outdated_at = closings.fold(self.outdated_at, Time::min);
-            let lapses =
-                in_the_way.into_iter().map(|since| patience.gives_up_at(since)).filter(|lapse| *lapse > scene.now);
-            self.outdated_at = lapses.fold(self.outdated_at, Time::min);
-        }
+        claim.firm.add(&replaced, -1);
+        tally.unsure += usize::from(!claim.sure);
+        self.outdated_at = self.outdated_at.min(lapses_at);
         self.claims.insert(Arc::new(claim));
         true
+    }
+
+    /// Such a group holds no room, which could lie idle for as long as the quota is full. Always false.
+    fn await_allowance(&mut self, asker: &Asker, &Denial { ref shortage, own, from, lapses_at }: &Denial) -> bool {
+        self.outdated_at = self.outdated_at.min(lapses_at);
+        if from.is_some() || self.purpose == Purpose::Expectations {
+            self.spent.insert(asker.namespace.clone(), shortage.resource.clone());
+        }
+        if let (Some(from), Purpose::Holds) = (from, self.purpose) {
+            let firm = if own { Totals::default() } else { asker.asks.clone() };
+            self.claims.insert(Arc::new(Claim { from, firm, ..Claim::new(asker) }));
+        }
+        false
     }
 }

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::{
-    Devices, GroupId, Time,
+    Devices, Time,
     placement::{NodeSet, Room, Slot},
-    planning::{Portion, Scene, roster::Stay},
+    planning::{Scene, roster::Stay},
     policy::{Asker, Patience, Shield},
 };
 
@@ -32,7 +32,7 @@ pub struct Horizon<'a> {
     pub open_ended: OpenEnded,
     /// It cannot start sooner.
     pub earliest: Time,
-    /// The nodes that have been draining for it. A guess must be twice as good to move the hold.
+    /// The nodes that have been draining for it.
     pub held: &'a NodeSet,
     /// It takes the nodes that are ready first. Work that it left them to would keep them for a namespace that has had more.
     pub eager: bool,
@@ -71,7 +71,7 @@ impl Horizon<'_> {
                 OpenEnded::Gone => now,
                 OpenEnded::Guessed { cutoff } if cutoff < Some(stay.since) => {
                     let left = self.patience.guess(stay.since, nth, now).since(now);
-                    now + if self.held.contains(slot) { left / 2 } else { left }
+                    now + if self.held.contains(slot) { left / self.patience.loyalty } else { left }
                 }
                 _ => Time::NEVER,
             };
@@ -96,39 +96,6 @@ impl Horizon<'_> {
     pub fn too_late(&self, slot: Slot) -> Option<Time> {
         let closes = self.scene.ledger.standing(slot).closes;
         (closes < Time::NEVER).then(|| closes - self.asker.end.since(self.scene.now) + MOMENT)
-    }
-
-    /// The fewest groups without a known end that must go before `portion` fits, once `start` has come.
-    ///
-    /// It keeps to those awaited `before`, or each newcomer on the room that they left spare could be awaited in turn.
-    pub fn awaited(
-        &self,
-        (slot, portion): &(Slot, Portion),
-        start: Time,
-        before: &[GroupId],
-    ) -> SmallVec<[GroupId; 8]> {
-        let (roster, mut awaited) = (self.scene.rosters.of(*slot), SmallVec::<[GroupId; 8]>::new());
-        let Some(offer) = &self.scene.ledger.standing(*slot).offer else { return awaited };
-        let enough = |groups: &[GroupId]| {
-            self.scene.meter.charge(4 + roster.stays.len());
-            let gone = |_, stay: &Stay| {
-                stay.leaving || self.sure_end(stay) <= start || groups.iter().any(|group| stay.is_of(*group))
-            };
-            portion.fit(&roster.free_without(offer, gone))
-        };
-        let departures = self.departures(*slot, |stay| self.sure_end(stay)).into_iter().map(|(_, stay)| stay);
-        let open_ended = departures.filter(|stay| self.sure_end(stay) == Time::NEVER);
-        let open_ended = open_ended.sorted_by_key(|stay| !stay.is_among(before));
-        awaited.extend(open_ended.filter_map(|stay| Some(stay.tenure.as_ref()?.group.id)).take(MOST_AWAITED));
-        let Some(count) = (0..=awaited.len()).find(|count| enough(&awaited[..*count])) else { return SmallVec::new() };
-        awaited.truncate(count);
-        for spared in awaited.clone() {
-            let others: SmallVec<_> = awaited.iter().copied().filter(|group| *group != spared).collect();
-            if enough(&others) {
-                awaited = others;
-            }
-        }
-        awaited
     }
 
     fn windows_if_undrained(&self, slot: Slot) -> Vec<(Time, Room)> {
@@ -178,6 +145,4 @@ impl Horizon<'_> {
     }
 }
 
-/// A hold that waits for more on one node keeps all that comes free there.
-const MOST_AWAITED: usize = 8;
 const MOMENT: Duration = Duration::from_micros(1);

@@ -103,7 +103,7 @@ fn candidate(
         obstacles.shield(Time::NEVER);
         return None;
     }
-    if let (Victims::Any, Level::Priority(priority)) = (narrowest, level) {
+    if let (Victims::Any, Level::Priority(priority) | Level::PartlyGuaranteed(priority)) = (narrowest, level) {
         level = Level::Unstoppable(priority);
     }
     let part = (!wish.excess.is_empty() && group.spec.namespace == asker.namespace).then(|| match tenure.keep {

@@ -23,8 +23,6 @@ use crate::{
     state::{evictions::Victim, ledger::Ledger, queue::Block, searches::Searches},
 };
 
-/// The largest runs of a demand are counted. Only the placer knows whether the rest fit.
-const RUNS_COUNTED: usize = 8;
 /// So many victims, with so many bundles each, are checked once more on all their nodes.
 const MOST_POLISHED: usize = 8;
 const MOST_SEATS_POLISHED: usize = 256;
@@ -182,7 +180,7 @@ impl Wish<'_> {
     }
 
     fn runs(&self) -> &[crate::Run] {
-        &self.demand.runs[..self.demand.runs.len().min(RUNS_COUNTED)]
+        self.demand.counted_runs()
     }
 
     /// How many bundles of each counted run a node with this room takes.
