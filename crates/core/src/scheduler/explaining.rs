@@ -11,7 +11,7 @@ use crate::{
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
     planning::{Claim, Planner, Way, WhatIf},
-    policy::{Asker, Shortage},
+    policy::{Asker, Pledges, Shortage},
     state::{
         evictions::Victim,
         queue::{Block, Explained},
@@ -137,7 +137,10 @@ impl Scheduler {
     fn limits_against(&self, asker: &Asker) -> Vec<Reason> {
         let shortage = self.beyond_limits(asker).or_else(|| match self.scene().excess(asker) {
             Ok(excess) => excess.into_iter().next().map(|shortage| (shortage, true)),
-            Err(shortage) => Some((shortage, false)),
+            // Its own quota is the nearer cause.
+            Err(shortage) => Some(
+                self.policy.over_quota(asker, &Pledges::default()).next().map_or((shortage, false), |own| (own, true)),
+            ),
         });
         let Some((Shortage { resource, asked, held, claimed, limit }, own)) = shortage else { return Vec::new() };
         let claims = self.claims.holds().chain(self.claims.promises()).filter(|claim| {

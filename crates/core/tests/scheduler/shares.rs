@@ -332,3 +332,12 @@ fn a_hold_beside_a_guarantee_leaves_others_the_nodes_that_it_cannot_use() {
     rig.remove("runs");
     assert_eq!(rig.states("holder guaranteed"), "created created");
 }
+
+#[test]
+fn a_full_quota_is_named_before_the_guarantees_of_others() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    rig.limit("a", "GPU=12", "");
+    guarantee(&mut rig, "b", 4);
+    ["runs", "waits"].into_iter().for_each(|name| _ = rig.create(firm("a", name, "GPU=8")));
+    assert_says(rig.explain("waits"), &["quota"]);
+}
