@@ -32,8 +32,10 @@ fn checked_filter(text: &str) -> anyhow::Result<String> {
 
 impl Logging {
     pub fn start(&self) {
+        // stook words each failed request to Kubernetes itself, and only once.
+        let filter = format!("kube_client=off,{}", self.log);
         let logger = tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new(&self.log))
+            .with_env_filter(EnvFilter::new(filter))
             .with_writer(io::stderr)
             .with_target(false)
             .log_internal_errors(false);

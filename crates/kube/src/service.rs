@@ -100,12 +100,10 @@ impl Kubernetes {
                 return None;
             }
             if controller.has_listed_all() {
-                controller.prepare();
+                for action in controller.think() {
+                    tasks.spawn(writer.clone().carry_out(action));
+                }
                 controller = desk.work(controller, |controller, core| controller.step(core)).await.ok()?;
-                controller
-                    .take_actions()
-                    .into_iter()
-                    .for_each(|action| _ = tasks.spawn(writer.clone().carry_out(action)));
             }
             while let Some(ended) = tasks.try_join_next() {
                 // What it was to bring would never come, so the term's work begins anew.

@@ -18,6 +18,9 @@ pub trait Election: Send + Sync {
     /// Blocks until this server has won. `None` once interrupted.
     fn win(&self) -> Option<Arc<dyn Fence>>;
 
+    /// Gives the others a chance to lead, as this server cannot write to its store.
+    fn step_aside(&self);
+
     /// Ends every wait in `win`, now and later.
     fn interrupt(&self);
 

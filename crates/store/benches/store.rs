@@ -58,6 +58,7 @@ fn placements(ids: std::ops::Range<u64>, size: u32, kept: u64) -> Batch {
             extending_from: None,
             updated_at: None,
             dropped_generation: 0,
+            held_back: "".into(),
             eviction: None,
             job: None,
         };

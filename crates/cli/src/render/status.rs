@@ -172,6 +172,13 @@ fn notices(status: &v1::Status) -> impl Iterator<Item = String> {
                 counted(status.drained_count, "node")
             ),
         ),
+        when(
+            status.tainted_count > 0,
+            format!(
+                "{} with taints. What is free there is only for pods that tolerate them.",
+                counted(status.tainted_count, "node")
+            ),
+        ),
     ]
     .into_iter()
     .filter(|notice| !notice.is_empty())

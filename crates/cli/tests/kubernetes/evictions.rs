@@ -21,7 +21,7 @@ fn only_what_may_be_evicted_is_and_only_for_those_who_may_evict() {
     let plane = plane!();
     let _stook = plane.serve(nodes(4));
     plane.add([pod("firm", 8).noted(json!({"stook/preemptible": "false"}))]);
-    plane.add([pod("theirs", 8).spec(json!({"schedulerName": "other", "nodeName": "n3"}))]);
+    plane.add([pod("theirs", 8).spec(json!({"schedulerName": "other", "nodeName": "n3"})).with(owned_by("j"))]);
     plane.await_bound("firm", 1);
     plane.add(gang("low", 2, 8));
     plane.await_bound("low", 2);
@@ -42,6 +42,101 @@ fn only_what_may_be_evicted_is_and_only_for_those_who_may_evict() {
     plane.await_bound("high", 1);
     plane.await_bound("polite", 1);
     assert!(plane.site.ok("events").contains("EVICTED"));
+}
+
+#[test]
+fn another_schedulers_pod_is_evicted_only_if_nothing_would_put_it_back() {
+    let plane = plane!();
+    let theirs = |name: &str, node: &str| pod(name, 8).spec(json!({"schedulerName": "other", "nodeName": node}));
+    let high =
+        plane.priority(9, "PreemptLowerPriority").spec(json!({"tolerations": [{"key": "pool", "operator": "Exists"}]}));
+    plane.add([
+        theirs("bare", "n0"),
+        theirs("owned", "n1").with(owned_by("j")),
+        theirs("equal", "n2").with(high.clone()),
+    ]);
+    let _stook = plane.serve(nodes(3));
+    assert!(plane.site.ok("group get owned").contains("scheduler=other"));
+    plane.add(each(pods("high", 3, 8), high));
+    plane.await_leaving(&["bare"]);
+    plane.remove("bare");
+    assert_eq!(plane.await_bound("high", 1), ["n0"]);
+    pause();
+    assert_eq!(plane.leaving(), [""; 0]);
+    for node in ["n1", "n2"] {
+        plane.call(
+            "PATCH",
+            &format!("{NODES}/{node}"),
+            json!({"spec": {"taints": [{"key": "pool", "effect": "NoSchedule"}]}}),
+        );
+    }
+    plane.await_leaving(&["owned"]);
+}
+
+#[test]
+fn a_pod_group_gives_its_gang_a_priority() {
+    let plane = plane!();
+    let path = plane.define_pod_groups("scheduling.volcano.sh", "v1beta1");
+    let _stook = plane.serve(nodes(1));
+    plane.add([pod("low", 8)]);
+    plane.await_bound("low", 1);
+    plane.create(
+        &path,
+        pod_group("scheduling.volcano.sh/v1beta1", "g", json!({"minMember": 2, "priorityClassName": "p9"})),
+    );
+    plane.add(each(pods("high", 2, 4), json!({}).noted(json!({"scheduling.k8s.io/group-name": "g"}))));
+    plane.await_told("high-0", "there is no PriorityClass `p9`");
+    plane.priority(9, "PreemptLowerPriority");
+    plane.await_leaving(&["low"]);
+}
+
+#[test]
+fn a_gang_evicts_pods_of_its_own_kind_from_which_it_must_keep_apart() {
+    let plane = plane!();
+    let _stook = plane.serve(nodes(2));
+    let apart =
+        json!({"metadata": {"labels": {"app": "t"}}, "spec": {"affinity": {"podAntiAffinity": term("t", HOST)}}});
+    plane.add(each(gang("low", 2, 8), apart.clone()));
+    plane.await_bound("low", 2);
+    plane.add(each(gang("high", 2, 4), apart.with(plane.priority(9, "PreemptLowerPriority"))));
+    plane.await_leaving(&["low-0", "low-1"]);
+    ["low-0", "low-1"].iter().for_each(|pod| plane.remove(pod));
+    let hosts = plane.await_bound("high", 2);
+    assert_ne!(hosts[0], hosts[1]);
+}
+
+#[test]
+fn a_gang_that_is_spread_evicts_just_those_that_let_it_start() {
+    let plane = plane!();
+    let _stook = plane.serve(zoned("aaaabb"));
+    let on = |name: &str, node: &str, gpus| pod(name, gpus).spec(json!({"nodeName": node}));
+    // The cheapest victims are all in one zone.
+    plane.add([on("a-0", "a0", 1), on("a-1", "a1", 2), on("a-2", "a2", 3), on("a-3", "a3", 3)]);
+    plane.add([on("b-4", "b4", 8), on("b-5", "b5", 8).noted(json!({"stook/preemptible": "false"}))]);
+    plane.add(each(gang("high", 4, 8), even("high").with(plane.priority(9, "PreemptLowerPriority"))));
+    plane.await_told("high-0", "");
+    pause();
+    assert_eq!(plane.leaving(), [""; 0], "one node of b is not enough");
+    plane.call("PATCH", &format!("{PODS}/b-5"), json!({}).noted(json!({"stook/preemptible": null})));
+    let victims = ["a-0", "a-1", "b-4", "b-5"];
+    plane.await_leaving(&victims);
+    victims.iter().for_each(|pod| plane.remove(pod));
+    assert_eq!(zones(plane.await_bound("high", 4)), "aabb");
+    assert_eq!(plane.leaving(), [""; 0]);
+}
+
+#[test]
+fn a_preemptor_whose_selector_changes_evicts_no_others() {
+    let plane = plane!();
+    let _stook = plane.serve(nodes(3));
+    let on = |name: &str, node: &str, gpus| pod(name, gpus).spec(json!({"nodeName": node}));
+    plane.add([on("first", "n0", 4), on("second", "n1", 6), on("rest", "n1", 2), on("third", "n2", 8)]);
+    plane.add([pod("high", 8).with(plane.priority(9, "PreemptLowerPriority"))]);
+    plane.await_leaving(&["first"]);
+    plane.remove("second");
+    plane.call("PATCH", &format!("{NODES}/n2"), json!({"spec": {"unschedulable": true}}));
+    pause();
+    assert_eq!(plane.leaving(), ["first"]);
 }
 
 #[test]

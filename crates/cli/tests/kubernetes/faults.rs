@@ -105,7 +105,7 @@ fn what_happens_while_a_watch_is_dropped_or_expired_is_not_missed() {
         plane.add((next == "third").then(|| pod(next, 8)));
         pause();
         plane.relay.heal();
-        plane.await_told(next, "outside any group uses 4 GPU");
+        plane.await_told(next, "`theirs` (4)");
         assert_eq!(plane.relay.count("/pods?limit=") > lists, fate == Fate::Expired);
         plane.remove("theirs");
         plane.await_bound(next, 1);
@@ -172,6 +172,54 @@ fn of_two_replicas_only_one_binds_and_the_other_takes_over() {
     plane.add([pod("last", 0)]);
     plane.await_bound("last", 1);
     assert_sound(&plane);
+}
+
+#[test]
+fn a_leader_whose_disk_is_full_makes_way() {
+    let plane = plane!();
+    plane.site.write("small-disk", "mkdir -p disk && mount -t tmpfs -o size=32m none disk && exec \"$@\"");
+    let trial = plane.site.program("unshare").args(["-Urm", "sh", "small-disk", "true"]).output();
+    if !trial.is_ok_and(|output| output.status.success()) {
+        assert_ne!(std::env::var("STOOK_TEST_LINUX").as_deref(), Ok("required"), "`unshare` cannot mount a disk");
+        return eprintln!("skipped: `unshare` cannot mount a small disk here");
+    }
+    plane.create_all(NODES, nodes(30));
+    let first = plane.stook_under("unshare -Urm sh small-disk", &plane.site.address, "--data-dir disk");
+    eventually("the first leads", || first.log().contains("scheduling for"));
+    let second = plane.stook_on(&free_address(), "--data-dir other");
+    eventually("the second stands by", || second.log().contains("standing by"));
+    let mut filler = std::fs::File::create(format!("/proc/{}/cwd/disk/filler", first.child.id())).unwrap();
+    assert!(std::io::copy(&mut std::io::Read::take(std::io::repeat(1), 64 << 20), &mut filler).is_err());
+    let mut made = 0;
+    eventually("the disk is found to be full", || {
+        made += 1;
+        plane.add(pods(&format!("p{made}"), 20, 0));
+        first.log().contains("No space left on device")
+    });
+    plane.await_bound("p", made * 20);
+    eventually("the first stands by", || first.log().contains("standing by"));
+    assert!(plane.site.ok(&format!("group get p{made}-19")).contains("CREATED"), "it sends clients on");
+}
+
+#[test]
+fn a_pod_groups_rules_hold_while_it_cannot_be_listed() {
+    let plane = plane!();
+    let path = plane.define_pod_groups("scheduling.x-k8s.io", "v1alpha1");
+    let group = pod_group("scheduling.x-k8s.io/v1alpha1", "g", json!({"minMember": 1}));
+    plane.create(&path, group.noted(json!({"stook/preemptible": "false"})));
+    let _stook = plane.serve(nodes(1));
+    plane.add([pod("firm", 8).labelled(json!({"scheduling.x-k8s.io/pod-group": "g"}))]);
+    plane.await_bound("firm", 1);
+    plane.add([pod("high", 8).with(plane.priority(9, "PreemptLowerPriority"))]);
+    plane.await_told("high", "");
+    plane.relay.set(|line| match line {
+        _ if !line.contains("/podgroups") => Fate::Pass,
+        _ if line.contains("watch=") => Fate::Expired,
+        _ => Fate::Lost,
+    });
+    plane.relay.cut_watches();
+    (0..2).for_each(|_| pause());
+    assert_eq!(plane.leaving(), [""; 0]);
 }
 
 #[test]

@@ -9,21 +9,8 @@ use crate::{
     support::eventually,
 };
 
-fn pod_group(version: &str, name: &str, spec: Value) -> Value {
-    named(name).with(json!({"apiVersion": version, "kind": "PodGroup"})).spec(spec)
-}
-
 fn await_phase(plane: &Plane, path: &str, phase: &str) {
     eventually(&format!("{path} is {phase}"), || plane.get(path)["status"]["phase"] == phase);
-}
-
-fn zoned(zones: &str) -> Vec<Value> {
-    let node = |(at, zone): (usize, char)| node(&format!("{zone}{at}"), 8).labelled(json!({"zone": zone.to_string()}));
-    zones.chars().enumerate().map(node).collect()
-}
-
-fn zones(hosts: Vec<String>) -> String {
-    hosts.iter().map(|host| &host[..1]).sorted().collect()
 }
 
 #[test]
@@ -74,6 +61,12 @@ fn each_kind_of_gang_waits_for_all_its_pods_and_its_pod_group() {
     plane.await_told("job-worker-0", "1 more of the task `ps`");
     plane.add([pod("job-ps", 0).with(task("ps"))]);
     plane.await_bound("job", 3);
+    // It lists each task in full even where fewer pods will do.
+    let elastic = json!({"minMember": 2, "minTaskMember": {"worker": 4}});
+    plane.create(&paths[1], pod_group("scheduling.volcano.sh/v1beta1", "few", elastic));
+    let worker = task("worker").noted(json!({"scheduling.k8s.io/group-name": "few"}));
+    plane.add(each(pods("few", 2, 0), worker));
+    plane.await_bound("few", 2);
 }
 
 #[test]
@@ -116,13 +109,59 @@ fn a_leader_whose_workers_come_later_goes_ahead() {
         let labels = json!({"leaderworkerset.sigs.k8s.io/group-key": "abc", "leaderworkerset.sigs.k8s.io/worker-index": index.to_string()});
         pod(&format!("set-{index}"), 8).labelled(labels).noted(json!({"leaderworkerset.sigs.k8s.io/size": "3"}))
     };
-    plane.add([lws(0)]);
+    // An affinity of its own does not mean an exclusive topology.
+    let near = json!({"affinity": {"podAffinity": term("set", HOST)}});
+    plane.add([lws(0).labelled(json!({"app": "set"})).spec(near)]);
     plane.await_told("set-0", "needs 3 pods");
     plane.await_bound("set", 1);
     plane.add([lws(1)]);
     plane.await_told("set-1", "needs 3 pods and has 2");
     plane.add([lws(2)]);
     plane.await_bound("set", 3);
+}
+
+#[test]
+fn a_stateful_set_that_kueue_has_admitted_starts_pod_by_pod() {
+    let plane = plane!();
+    let _stook = plane.serve(nodes(1));
+    let notes = json!({"kueue.x-k8s.io/pod-group-total-count": "3", "kueue.x-k8s.io/pod-group-fast-admission": "true"});
+    for (index, pod) in pods("set", 3, 1).into_iter().enumerate() {
+        plane.add([pod.labelled(json!({"kueue.x-k8s.io/pod-group-name": "set"})).noted(notes.clone())]);
+        plane.await_bound("set", index + 1);
+    }
+}
+
+#[test]
+fn a_new_run_under_an_old_name_is_a_whole_gang_again() {
+    let plane = plane!();
+    let _stook = plane.serve(nodes(1));
+    let runs = [("bare", json!({})), ("again", json!({})), ("monday", owned_by("mon")), ("tuesday", owned_by("tue"))];
+    let of_run = |run: &str, index, owner: &Value| {
+        member("g", index, 2, 1).with(named(&format!("{run}-{index}"))).with(owner.clone())
+    };
+    for (run, owner) in &runs {
+        plane.add([of_run(run, 0, owner)]);
+        plane.await_told(&format!("{run}-0"), "needs 2 pods and has 1");
+        plane.add([of_run(run, 1, owner)]);
+        plane.await_bound(run, 2);
+        (0..2).for_each(|index| plane.set_phase(&format!("{run}-{index}"), "Succeeded"));
+        eventually("the run is over", || plane.site.ok("group get g").contains("REMOVED"));
+    }
+    // A Job's last completion has nobody to wait for.
+    plane.add([of_run("tuesday", 2, &owned_by("tue"))]);
+    plane.await_bound("tuesday", 3);
+}
+
+#[test]
+fn many_further_pods_take_all_the_room_that_there_is() {
+    let plane = plane!();
+    plane.add((0..100).map(|index| member("g", index, 2, 1)));
+    let _stook = plane.serve(nodes(11));
+    plane.await_bound("g", 88);
+    plane.add(pods("cpu", 1, 0));
+    plane.await_bound("cpu", 1);
+    let grew = plane.site.ok("events").matches("GREW").count();
+    assert!((1..30).contains(&grew), "it grew {grew} times");
 }
 
 #[test]
@@ -139,8 +178,7 @@ fn rules_between_the_pods_of_one_gang_hold() {
     ruled("near", 2, json!({"affinity": {"podAffinity": term("near", "zone"), "podAntiAffinity": term("near", HOST)}}));
     let near = plane.await_bound("near", 2);
     assert!(near[0] != near[1] && near[0][..1] == near[1][..1], "{near:?}");
-    let spread = json!({"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "even"}}});
-    ruled("even", 9, json!({"topologySpreadConstraints": [spread]}));
+    plane.add(each(gang("even", 9, 0), even("even")));
     assert_eq!(zones(plane.await_bound("even", 9)), "aaabbbccc");
     let port = container("main", json!({})).with(json!({"ports": [{"containerPort": 80, "hostPort": 80}]}));
     ruled("port", 6, json!({"containers": [port]}));
@@ -178,11 +216,15 @@ fn a_bad_object_leaves_its_own_pods_waiting_with_the_cause() {
         (pod("", 200), "at most 128"),
         (member("d", 0, 2, 1), "disagree"),
         (member("d", 1, 3, 1), "disagree"),
+        (pod("", 1).noted(json!({"stook/within": HOST})).with(owned_by("j")), "add the annotation `stook/gang-size`"),
     ];
     for (index, (pod, _)) in cases.iter().enumerate() {
         plane.add([pod.clone().with(named(&format!("bad-{index}")))]);
     }
     cases.iter().enumerate().for_each(|(index, (_, cause))| _ = plane.await_told(&format!("bad-{index}"), cause));
+    for (group, cause) in [("d", "disagree"), ("bad-10", "at most 128")] {
+        eventually("the group says why", || plane.site.run(&format!("group explain {group}")).stdout.contains(cause));
+    }
     plane.add([pod("good", 1)]);
     assert_eq!(plane.await_bound("good", 1), ["n"]);
     plane.call("PATCH", &format!("{PODS}/bad-12"), json!({}).noted(json!({"stook/gang-size": "2"})));

@@ -12,6 +12,7 @@ mod objects;
 mod plane;
 mod relay;
 mod reports;
+mod starvation;
 #[path = "../support/mod.rs"]
 mod support;
 mod volumes;

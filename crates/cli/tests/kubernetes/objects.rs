@@ -74,6 +74,33 @@ pub fn each(objects: Vec<Value>, more: Value) -> Vec<Value> {
     objects.into_iter().map(|object| object.with(more.clone())).collect()
 }
 
+/// What makes a pod belong to a Job with this name and uid.
+pub fn owned_by(job: &str) -> Value {
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+pub fn pod_group(version: &str, name: &str, spec: Value) -> Value {
+    named(name).with(json!({"apiVersion": version, "kind": "PodGroup"})).spec(spec)
+}
+
+/// Each letter makes a node in the zone of that name.
+pub fn zoned(zones: &str) -> Vec<Value> {
+    let node = |(at, zone): (usize, char)| node(&format!("{zone}{at}"), 8).labelled(json!({"zone": zone.to_string()}));
+    zones.chars().enumerate().map(node).collect()
+}
+
+pub fn zones(mut hosts: Vec<String>) -> String {
+    hosts.sort();
+    hosts.iter().map(|host| &host[..1]).collect()
+}
+
+/// What spreads the pods of an app evenly over the zones.
+pub fn even(app: &str) -> Value {
+    let spread = json!({"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": app}}});
+    json!({"metadata": {"labels": {"app": app}}, "spec": {"topologySpreadConstraints": [spread]}})
+}
+
 /// Of a pod affinity or anti-affinity.
 pub fn term(app: &str, topology: &str) -> Value {
     json!({REQUIRED: [{"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology}]})

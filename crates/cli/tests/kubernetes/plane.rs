@@ -145,7 +145,13 @@ impl Plane {
     }
 
     pub fn stook_on(&self, address: &str, flags: &str) -> Process {
-        let line = format!("{} serve --kubernetes --listen {address} --http off {flags}", crate::support::STOOK);
+        self.stook_under("", address, flags)
+    }
+
+    /// `wrapper` is a command that runs the rest of its line.
+    pub fn stook_under(&self, wrapper: &str, address: &str, flags: &str) -> Process {
+        let line =
+            format!("{wrapper} {} serve --kubernetes --listen {address} --http off {flags}", crate::support::STOOK);
         self.site.spawn(self.command(&line).env("KUBECONFIG", self.site.path("relayed")))
     }
 

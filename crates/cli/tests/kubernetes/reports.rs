@@ -56,6 +56,49 @@ fn the_commands_work_for_pods_and_a_restart_keeps_their_groups() {
 }
 
 #[test]
+fn a_gang_that_lacks_pods_has_a_group_which_says_so_and_outlasts_a_restart() {
+    let plane = plane!();
+    let (stook, site) = (plane.serve(nodes(1)), &plane.site);
+    plane.add([member("half", 0, 2, 1)]);
+    site.await_output("status", "gang `half` needs 2 pods and has 1");
+    let id = site.json("group get half")["id"].clone();
+    drop(stook);
+    let _stook = plane.serve(Vec::new());
+    site.await_output("group explain half", "needs 2 pods and has 1");
+    plane.add([member("half", 1, 2, 1)]);
+    plane.await_bound("half", 2);
+    assert_eq!(site.json("group get half")["id"], id);
+}
+
+#[test]
+fn nodes_that_are_cordoned_or_not_ready_are_not_free() {
+    let plane = plane!();
+    let down = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    let pool = node("pool", 1).spec(json!({"taints": [{"key": "pool", "effect": "NoSchedule"}]}));
+    let cordoned = node("cordoned", 8).spec(json!({"unschedulable": true}));
+    let (_stook, site) = (plane.serve(vec![node("open", 2), pool, cordoned, node("down", 8).with(down)]), &plane.site);
+    let status = site.ok("status");
+    assert!(
+        ["\n 3.0 GPU", "2 nodes drained", "1 node with taints"].iter().all(|words| status.contains(words)),
+        "{status}"
+    );
+    assert!(site.ok("node get down").contains("unreachable in Kubernetes"));
+    assert!(!site.run("plan --bundle GPU=8").stdout.contains("FITS"));
+
+    plane.add([pod("plain", 4)]);
+    plane.await_told("plain", "3 are ruled out by a taint");
+    let toleration = json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"});
+    plane.add([pod("tolerant", 4).spec(json!({"tolerations": [toleration]}))]);
+    assert_eq!(plane.await_bound("tolerant", 1), ["cordoned"]);
+    plane.call(
+        "PATCH",
+        &format!("{NODES}/down/status"),
+        json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+    );
+    assert_eq!(plane.await_bound("plain", 1), ["down"]);
+}
+
+#[test]
 fn a_namespace_has_its_limits_from_its_annotations_and_learns_no_other_tenants_names() {
     let plane = plane!();
     plane.create("/api/v1/namespaces", named("other"));

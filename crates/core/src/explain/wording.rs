@@ -371,6 +371,7 @@ impl Display for Reason {
                 f.write_str("Its bundles there are kept for now, and are lost unless the agent reports again.")
             }
             Self::Job(reason) => reason.fmt(f),
+            Self::HeldBack { why } => write!(f, "Its pods that wait are not in the queue: {why}."),
             Self::Autoscaler => f.write_str("An autoscaler is connected, and sees this demand."),
             Self::TryFewerBundles { shape, fit, asked, free } => match shape {
                 Some(shape) if *fit == 0 => {

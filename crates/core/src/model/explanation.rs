@@ -265,6 +265,10 @@ pub enum Reason {
         nodes: Few<Name>,
     },
     Autoscaler,
+    /// See `Group::held_back`.
+    HeldBack {
+        why: Name,
+    },
     Job(JobReason),
     /// Advice was planned on what is free if `free`, else on the empty cluster. `shape` is given if there are others.
     TryFewerBundles {

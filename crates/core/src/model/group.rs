@@ -121,6 +121,8 @@ pub struct Group {
     pub dropped_generation: u32,
     /// Until it is placed again.
     pub eviction: Option<Box<Eviction>>,
+    /// Why a mirror asks for no room, though some of its work waits. Empty otherwise.
+    pub held_back: Name,
     /// Present if its spec has a command.
     pub job: Option<Arc<Job>>,
 }
@@ -143,6 +145,11 @@ impl Group {
     /// See `Mirror`.
     pub fn is_mirror(&self) -> bool {
         self.owner == MIRROR_OWNER
+    }
+
+    /// Whether it is a mirror that has no room, and may not join the queue yet.
+    pub fn is_held_back(&self) -> bool {
+        self.state == GroupState::Pending && !self.held_back.is_empty()
     }
 
     /// When the scheduler knows that the group will give up its room.
@@ -198,7 +205,7 @@ impl Group {
 
     pub fn want(&self) -> Option<Want> {
         match self.state {
-            _ if self.job.as_ref().is_some_and(|job| !job.asks_for_room()) => None,
+            _ if self.is_held_back() || self.job.as_ref().is_some_and(|job| !job.asks_for_room()) => None,
             GroupState::Pending | GroupState::Rescheduling { .. } => Some(Want::Whole),
             GroupState::Created if self.notice.is_some() => None,
             GroupState::Created if self.extending_from.is_some() => Some(Want::Extension),

@@ -7,6 +7,9 @@ use itertools::Itertools;
 use crate::{Amount, Devices, Host, Invalid, Labels, NODE_LABEL, Name, ONE, Resource, Resources, Runner, Time, limits};
 
 pub const DEFAULT_NODE_TYPE: Name = arcstr::literal!("node");
+/// Every node from Kubernetes has it, with the taints that keep pods away. So a selector can stand for tolerations.
+pub const TAINTS_LABEL: Name = arcstr::literal!("stook/taints");
+pub const NO_TAINTS: Name = arcstr::literal!("none");
 
 /// The scheduler takes only reports that pass `validate`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -136,6 +139,10 @@ impl Node {
     /// Neither lost nor drained.
     pub(crate) fn is_in_service(&self) -> bool {
         self.loss.is_none() && self.drain.is_none()
+    }
+
+    pub(crate) fn is_tainted(&self) -> bool {
+        self.labels.get(&TAINTS_LABEL).is_some_and(|taints| *taints != NO_TAINTS)
     }
 
     pub fn drain_deadline(&self) -> Option<Time> {

@@ -94,7 +94,7 @@ pub struct Status {
     pub usage: Vec<(Resource, Usage)>,
     pub constraints: Arc<Bundles>,
     pub demands: Vec<DemandView>,
-    /// In queue order.
+    /// In queue order, and then the mirrors that are held back.
     pub waiting: Few<Arc<Group>>,
     pub placed_count: u32,
     /// Reserved but unused for an hour, longest first.
@@ -104,6 +104,8 @@ pub struct Status {
     /// Those of the silent nodes that are reconnecting.
     pub reconnecting_count: u32,
     pub drained_count: u32,
+    /// Nodes in service whose free room is only for pods that tolerate their taints.
+    pub tainted_count: u32,
     pub autoscaler_connected: bool,
 }
 

@@ -156,6 +156,8 @@ pub enum Victims {
     Any,
     /// Not work with a process that no lease covers, which stook cannot stop.
     Stoppable,
+    /// Nobody's, but it may wait for mirrors that are leaving anyway.
+    Leaving,
     /// Only groups that can leave at once.
     Unused,
 }

@@ -64,7 +64,7 @@ impl Scheduler {
     /// `max_age` old.
     pub fn explain(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
         let group = self.group(id)?;
-        let (outlook, short) = (self.outlook(group), group.is_short() || group.job_waits());
+        let (outlook, short) = (self.outlook(group), group.is_short() || group.job_waits() || group.is_held_back());
         let evicted = group.eviction.as_deref().filter(|_| group.state.is_waiting()).map(|eviction| Reason::Evicted {
             eviction: eviction.clone(),
             ago: Duration::from_secs(self.now.since(eviction.at).as_secs()),
@@ -78,7 +78,9 @@ impl Scheduler {
     }
 
     fn explain_wait(&mut self, id: GroupId, max_age: Duration) -> Option<Explanation> {
-        let Some(class) = self.groups.wait(id).map(|wait| wait.class) else { return self.explain_job(id, max_age) };
+        let Some(class) = self.groups.wait(id).map(|wait| wait.class) else {
+            return self.explain_mirror(id).or_else(|| self.explain_job(id, max_age));
+        };
         let verdict = self.verdict(class);
         let known = self.queue.class(class);
         let reusable = known.explained.as_ref().filter(|last| {

@@ -81,6 +81,7 @@ impl Scheduler {
             updated_at: None,
             dropped_generation: 0,
             eviction: None,
+            held_back: crate::Name::new(),
             job: None,
         }
     }

@@ -13,8 +13,8 @@ use hashbrown::HashMap;
 
 use super::Scheduler;
 use crate::{
-    Amount, Devices, EventKind, Group, GroupId, GroupSpec, GroupState, LossCause, MIRROR_OWNER, Name, ONE, Origin,
-    Refusal, RemovalCause, RevocationCause, Seat,
+    Amount, Devices, EventKind, Explanation, Group, GroupId, GroupSpec, GroupState, LossCause, MIRROR_OWNER, Name, ONE,
+    Origin, Reason, Refusal, RemovalCause, RevocationCause, Seat, Shape, Verdict,
     placement::{NodeSet, Slot},
     policy::Victims,
     state::{intake::Burden, ledger::Holding},
@@ -31,7 +31,12 @@ pub struct Mirror {
     pub nodes: Vec<Name>,
     /// The others only add to a group that is whole without them.
     pub extends: bool,
+    /// If not, it only waits for the room of those that are leaving.
     pub may_evict: bool,
+    /// All its work is ending anyway. It then has this priority, which is lower than its spec's.
+    pub leaving: Option<i32>,
+    /// Why none is to be placed yet, if that is so. Then it lists others only if it has no `nodes`.
+    pub held_back: Name,
     /// How long ago it came, and how long ago it started. Read only if the scheduler did not see that.
     pub age: Duration,
     pub run_time: Duration,
@@ -41,9 +46,19 @@ pub struct Mirror {
 pub(super) struct Mirrors {
     pub paused: bool,
     /// Those that the scheduler has changed since the caller last asked.
-    pub news: BTreeSet<GroupId>,
+    news: BTreeSet<GroupId>,
+    pub held_back: BTreeSet<GroupId>,
     /// Not yet logged as queued, since they may start as soon as the pause is over.
     newcomers: VecDeque<GroupId>,
+}
+
+impl Mirrors {
+    pub fn follow(&mut self, group: &Group) {
+        if group.is_mirror() {
+            self.news.insert(group.id);
+            _ = if group.is_held_back() { self.held_back.insert(group.id) } else { self.held_back.remove(&group.id) };
+        }
+    }
 }
 
 impl Scheduler {
@@ -68,7 +83,7 @@ impl Scheduler {
 
     /// Makes the group `id` agree with `mirror`, or makes a new group. Only one that holds nothing meets a limit.
     pub fn mirror_group(&mut self, id: Option<GroupId>, mirror: Mirror) -> Result<Arc<Group>, Refusal> {
-        let Mirror { key, spec, nodes, extends, may_evict, age, run_time } = mirror;
+        let Mirror { key, spec, nodes, extends, may_evict, leaving, held_back, age, run_time } = mirror;
         let slots = nodes.iter().map(|node| self.slot_of(node)).collect::<Result<Vec<_>, _>>()?;
         if slots.is_empty() {
             self.policy.allow_priority(&spec.namespace, spec.priority)?;
@@ -76,11 +91,12 @@ impl Scheduler {
         let before = id.and_then(|id| self.live_group(id).ok()).cloned();
         let mut group = match &before {
             Some(before) if *before.spec == spec => Group::clone(before),
-            Some(before) => Group { priority: spec.priority, spec: Arc::new(spec), ..Group::clone(before) },
+            Some(before) => Group { spec: Arc::new(spec), ..Group::clone(before) },
             None => Group { created_at: self.now - age, ..self.new_mirror(key, spec, slots.is_empty())? },
         };
         let (id, seated) = (group.id, slots.len() as u32);
         let lacking = seated < group.spec.bundles.len();
+        (group.priority, group.held_back) = (leaving.unwrap_or(group.spec.priority), held_back);
         group.extending_from = (lacking && extends && seated > 0).then_some(seated);
         group.state = match group.state {
             _ if seated == 0 => GroupState::Pending,
@@ -96,14 +112,15 @@ impl Scheduler {
             self.reseat(&mut group, before.as_deref(), &slots, run_time);
             self.restate_mirror(group, before.as_deref());
         }
-        if !may_evict && self.groups.wait(id).is_some_and(|wait| wait.victims != Victims::Unused) {
-            self.groups.wait_mut(id).expect("it waits").victims = Victims::Unused;
+        if self.groups.wait(id).is_some_and(|wait| (wait.victims == Victims::Leaving) == may_evict) {
+            self.groups.wait_mut(id).expect("it waits").victims =
+                if may_evict { Victims::Any } else { Victims::Leaving };
             self.break_promise(id);
         }
         self.mirrors.news.remove(&id);
         self.settle();
         let group = self.groups.group(id).clone();
-        if before.is_none() {
+        if before.is_none_or(|before| before.is_held_back()) && !group.is_held_back() {
             self.learn_from(&group);
         }
         Ok(group)
@@ -126,10 +143,21 @@ impl Scheduler {
         self.evictions.victims(id).iter().map(|victim| victim.group)
     }
 
-    /// The devices of a node on which no bundle is, the last first.
-    pub fn unreserved_gpus_of(&self, node: &str, count: usize) -> Vec<u32> {
-        let reserved = self.world.fleet.slot(node).map(|slot| self.ledger.account(slot).reserved());
-        (0..count as u32).rev().filter(|device| reserved.is_none_or(|room| room.share(*device as usize) == 0)).collect()
+    /// The nodes that the bundles which the group lacks would get once its victims had gone, in order.
+    pub fn promised_nodes(&self, id: GroupId) -> Option<Vec<Name>> {
+        let (claim, group) = (self.claims.of(id).filter(|claim| claim.promised)?, self.group(id)?);
+        let mut slots = HashMap::<&Shape, Vec<Slot>>::new();
+        for (slot, run) in claim.parts.iter().flat_map(|(slot, part)| part.0.iter().map(move |run| (*slot, run))) {
+            slots.entry(&*run.shape).or_default().extend(std::iter::repeat_n(slot, run.count as usize));
+        }
+        let mut next_slot = |index| slots.get_mut(&**group.spec.bundles.shape(index))?.pop();
+        let lacking = group.size()..group.spec.bundles.len();
+        lacking.map(|index| Some(self.world.fleet.node(next_slot(index)?).name().clone())).collect()
+    }
+
+    pub(super) fn explain_mirror(&self, id: GroupId) -> Option<Explanation> {
+        let group = self.group(id).filter(|group| !group.held_back.is_empty() && !group.state.is_removed())?;
+        Some(Explanation { verdict: Verdict::NotNow, reasons: vec![Reason::HeldBack { why: group.held_back.clone() }] })
     }
 
     /// False if there is no newcomer.

@@ -123,7 +123,7 @@ impl Scheduler {
         self.revision += 1;
         self.meter.charge(60 + group.seats.len());
         let (id, spec) = (group.id, &group.spec);
-        self.mirrors.news.extend(group.is_mirror().then_some(id));
+        self.mirrors.follow(&group);
         let before = self.groups.put(group.clone(), self.now);
         let wait = before.as_ref().and_then(|before| self.dequeue(before));
         self.intake.replace(before.as_deref(), &group);

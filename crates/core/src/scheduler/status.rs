@@ -144,7 +144,9 @@ impl Scheduler {
         let failures = self.census.lost.iter().rev().take_while(|((at, _), _)| *at + HOUR > self.now);
         let unused = self.groups.occupants.unused.iter().take_while(|(since, _)| *since + HOUR <= self.now);
         let unused = unused.filter(|(_, id)| wanted(&self.groups.group(*id).spec.namespace));
-        let waiting = self.waiting(&wanted).take(limits::GROUPS_IN_STATUS).cloned();
+        let held_back = self.mirrors.held_back.iter().map(|id| self.groups.group(*id));
+        let waiting = self.waiting(&wanted).chain(held_back.filter(|group| wanted(&group.spec.namespace)));
+        let waiting = waiting.take(limits::GROUPS_IN_STATUS).cloned();
         Status {
             time: self.now,
             active: self.census.active.clone(),
@@ -154,7 +156,7 @@ impl Scheduler {
             usage: self.census.usage.iter().map(|(resource, usage)| (resource.clone(), *usage)).collect_vec(),
             constraints: self.constraints.clone(),
             demands: self.demands_in(&wanted),
-            waiting: Few { first: waiting.collect(), count: self.queue.len() },
+            waiting: Few { first: waiting.collect(), count: self.queue.len() + self.mirrors.held_back.len() },
             placed_count: self.groups.occupants.whole_count,
             unused: Few::of(unused, limits::GROUPS_IN_STATUS).map(|(since, id)| {
                 let group = self.groups.group(*id);
@@ -167,6 +169,7 @@ impl Scheduler {
             silent_count: self.census.silent,
             reconnecting_count: self.awaited.len() as u32,
             drained_count: self.census.drained,
+            tainted_count: self.census.tainted,
             autoscaler_connected: self.pending_nodes.is_some(),
         }
     }

@@ -16,6 +16,7 @@ pub struct Counted {
     idle: bool,
     silent: bool,
     drained: bool,
+    tainted: bool,
     usage: Box<[(Resource, Usage)]>,
 }
 
@@ -28,6 +29,7 @@ impl From<NodeView> for Counted {
             idle: view.idle_since.is_some(),
             silent: view.silent,
             drained: view.node.drain.is_some(),
+            tainted: view.node.is_tainted() && view.node.is_in_service(),
             usage: view.usage.into(),
         }
     }
@@ -46,6 +48,7 @@ pub struct Census {
     pub lost: BTreeMap<(Time, Name), Slot>,
     pub silent: u32,
     pub drained: u32,
+    pub tainted: u32,
 }
 
 impl Census {
@@ -67,6 +70,7 @@ impl Census {
 
     fn add(&mut self, slot: Slot, node: &Counted, sign: i32) {
         self.drained = self.drained.wrapping_add_signed(sign * i32::from(node.drained));
+        self.tainted = self.tainted.wrapping_add_signed(sign * i32::from(node.tainted));
         if let Some(at) = node.lost_at {
             let key = (at, node.name.clone());
             // The name may have moved to another slot, which was counted first.

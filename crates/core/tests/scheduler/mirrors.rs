@@ -13,6 +13,8 @@ fn mirror(spec: GroupSpec, nodes: &str) -> Mirror {
         nodes: nodes.split_whitespace().map(Name::from).collect(),
         extends: false,
         may_evict: true,
+        leaving: None,
+        held_back: Name::new(),
         age: Duration::ZERO,
         run_time: Duration::ZERO,
     }
@@ -78,6 +80,27 @@ fn a_victim_that_may_no_longer_be_evicted_is_replaced_by_another() {
     assert_eq!(rig.scheduler.victims_of(high.id).collect::<Vec<_>>(), [cheap.id]);
     put(&mut rig, Some(cheap.id), Mirror { spec: group("cheap", "GPU=4"), ..mirror(group("cheap", "GPU=4"), "x") });
     assert_eq!(rig.scheduler.victims_of(high.id).collect::<Vec<_>>(), [dear.id]);
+    assert_eq!(rig.scheduler.promised_nodes(high.id).unwrap(), ["y"]);
+}
+
+#[test]
+fn one_that_may_not_evict_keeps_its_turn_for_room_that_is_being_left() {
+    let mut rig = Rig::new("n GPU=8");
+    let running = put(&mut rig, None, mirror(group("running", "GPU=8"), "n"));
+    let polite = put(&mut rig, None, Mirror { may_evict: false, ..mirror(urgent("polite", "GPU=8"), "") });
+    put(&mut rig, None, mirror(group("later", "GPU=8"), ""));
+    put(&mut rig, Some(running.id), Mirror { leaving: Some(-1), ..mirror(group("running", "GPU=8"), "n") });
+    rig.step(|core| core.end_mirror(running.id, None));
+    assert_eq!(hosts(&now(&rig, &polite).seats), ["n"]);
+}
+
+#[test]
+fn one_that_may_evict_again_does() {
+    let mut rig = Rig::new("n GPU=8");
+    let low = put(&mut rig, None, mirror(group("low", "GPU=8"), "n"));
+    let high = put(&mut rig, None, Mirror { may_evict: false, ..mirror(urgent("high", "GPU=8"), "") });
+    put(&mut rig, Some(high.id), mirror(urgent("high", "GPU=8"), ""));
+    assert_eq!(rig.scheduler.victims_of(high.id).collect::<Vec<_>>(), [low.id]);
 }
 
 #[test]
@@ -94,6 +117,19 @@ fn after_a_pause_a_half_placed_mirror_is_finished_first_and_under_its_rules() {
     assert_eq!(hosts(&now(&rig, &half).seats), ["b2", "b1"]);
     assert_eq!(now(&rig, &early).state, GroupState::Pending);
     assert_eq!(rig.events.iter().filter(|event| event.kind == EventKind::Queued).count(), 1);
+}
+
+#[test]
+fn a_mirror_that_is_held_back_is_shown_and_takes_nothing() {
+    let mut rig = Rig::new("n GPU=8");
+    let held = put(&mut rig, None, Mirror { held_back: "it lacks a pod".into(), ..mirror(group("g", "GPU=4"), "") });
+    rig.restart();
+    rig.report(node("n", "GPU=8"));
+    assert_eq!(rig.scheduler.status().waiting, Few { first: vec![held.clone()], count: 1 });
+    let reasons = vec![Reason::HeldBack { why: "it lacks a pod".into() }];
+    assert_eq!(rig.scheduler.explain(held.id, Duration::ZERO), Some(Explanation { verdict: Verdict::NotNow, reasons }));
+    assert_eq!(hosts(&put(&mut rig, Some(held.id), mirror(group("g", "GPU=4 x2"), "")).seats), ["n", "n"]);
+    assert_eq!(rig.scheduler.status().waiting.count, 0);
 }
 
 #[test]

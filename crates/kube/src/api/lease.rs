@@ -27,6 +27,8 @@ const RENEW_EACH: Duration = Duration::from_secs(2);
 const LOOK_EACH: Duration = Duration::from_millis(500);
 /// Bindings that a killed holder had sent may still be on their way, and must be among the pods that are listed.
 const DUST_SETTLES: Duration = Duration::from_secs(1);
+/// A holder that has stepped aside stands for election again after this long.
+const STANDS_ASIDE: Duration = Duration::from_secs(3);
 const ADDRESS: &str = "stook/address";
 
 /// Until when this server is sure to lead. Once past, it stays past.
@@ -52,7 +54,18 @@ impl Tenure {
 struct State {
     tenure: Option<Arc<Tenure>>,
     leader: Option<String>,
+    steps_aside: bool,
     interrupted: bool,
+}
+
+impl State {
+    fn may_lead(&self) -> bool {
+        !self.steps_aside && self.tenure.iter().any(|tenure| tenure.holds())
+    }
+
+    fn end_tenure(&mut self) {
+        self.tenure.take().into_iter().for_each(|tenure| _ = tenure.extend(Instant::now()));
+    }
 }
 
 pub struct Lease {
@@ -65,8 +78,12 @@ pub struct Lease {
 impl Election for Lease {
     fn win(&self) -> Option<Arc<dyn Fence>> {
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| !state.interrupted && !state.tenure.iter().any(|any| any.holds()));
+        self.changed.wait_while(&mut state, |state| !state.interrupted && !state.may_lead());
         state.tenure.clone().filter(|_| !state.interrupted).map(|tenure| tenure as Arc<dyn Fence>)
+    }
+
+    fn step_aside(&self) {
+        self.state.lock().steps_aside = true;
     }
 
     fn interrupt(&self) {
@@ -92,6 +109,9 @@ impl Lease {
     pub async fn campaign(&self, identity: &str, address: &str) {
         let (mut seen, mut last_said) = (None, String::new());
         loop {
+            if self.state.lock().steps_aside {
+                self.make_way(identity).await;
+            }
             let outcome = timeout(RENEW_EACH * 2, self.contend(identity, address, &mut seen)).await;
             let outcome = outcome.unwrap_or_else(|_| Err(Failure::Unknown("the API server does not answer".into())));
             let said = match &outcome {
@@ -111,6 +131,14 @@ impl Lease {
         }
     }
 
+    async fn make_way(&self, identity: &str) {
+        self.state.lock().end_tenure();
+        sleep(DUST_SETTLES).await;
+        _ = timeout(RENEW_EACH, self.resign(identity)).await;
+        sleep(STANDS_ASIDE).await;
+        self.state.lock().steps_aside = false;
+    }
+
     /// Returns who else holds it. `seen` is the version of that one's record, and since when.
     async fn contend(
         &self,
@@ -125,7 +153,7 @@ impl Lease {
             seen.take_if(|(known, _)| known != version);
             let since = seen.get_or_insert_with(|| (version.clone(), Instant::now())).1;
             let mut state = self.state.lock();
-            state.tenure.take().into_iter().for_each(|tenure| _ = tenure.extend(since));
+            state.end_tenure();
             state.leader = record.metadata.annotations.as_ref().and_then(|notes| notes.get(ADDRESS)).cloned();
             if since.elapsed() < LASTS {
                 return Ok(Some(other.clone()));
@@ -152,7 +180,7 @@ impl Lease {
         Ok(None)
     }
 
-    /// Lets a standby take over at once. Nothing may be under way, and the campaign must have ended.
+    /// Lets a standby take over at once. Nothing may be under way.
     pub async fn resign(&self, identity: &str) {
         if let Ok(mut record) = self.read().await
             && holder(&record) == Some(identity)

@@ -55,10 +55,11 @@ struct Follower {
     /// Where the kind is served, and how far it has been read.
     place: Option<(&'static str, Name)>,
     is_blind: bool,
+    was_listed: bool,
 }
 
 pub async fn follow(api: Api, kind: Kind, inputs: UnboundedSender<Input>) {
-    let mut follower = Follower { api, kind, inputs, place: None, is_blind: false };
+    let mut follower = Follower { api, kind, inputs, place: None, is_blind: false, was_listed: false };
     let (mut last_fault, mut is_absent) = (String::new(), false);
     loop {
         let began = Instant::now();
@@ -86,7 +87,9 @@ pub async fn follow(api: Api, kind: Kind, inputs: UnboundedSender<Input>) {
         }
         // A broken CRD must not keep the other pods waiting.
         if is_optional && follower.place.is_none() && !matches!(fault, Failure::Refused(410, _)) {
-            if !std::mem::replace(&mut is_absent, true) {
+            // An API server that has just started refuses for a moment, and the PodGroups' rules must hold meanwhile.
+            let is_gone = !follower.was_listed || matches!(fault, Failure::Refused(404, _));
+            if is_gone && !std::mem::replace(&mut is_absent, true) {
                 follower.send(Input::Listed(kind, Vec::new()));
             }
             sleep(LOOK_AGAIN).await;
@@ -128,23 +131,30 @@ impl Follower {
         outcome
     }
 
-    /// With no resource version, which asks for the latest state and not a cache's.
+    /// With no resource version, which asks for the latest state. A cache's could lack a binding that was just made.
     async fn list_at(&mut self, path: &'static str) -> Result<(), Failure> {
-        let (mut objects, mut next) = (Vec::new(), String::new());
+        let fetch = |api: Api, from: String| async move {
+            let query = serde_urlencoded::to_string([("limit", PAGE.to_string()), ("continue", from)]);
+            let url = format!("{path}?{}", query.map_err(Failure::unknown)?);
+            api.exchange(Method::GET, &url, None, PATIENCE * 4).await
+        };
+        let (mut objects, mut text) = (Vec::new(), fetch(self.api.clone(), String::new()).await?);
         loop {
-            let query = serde_urlencoded::to_string([("limit", PAGE.to_string()), ("continue", next)]);
-            let query = query.map_err(Failure::unknown)?;
-            let text = self.api.exchange(Method::GET, &format!("{path}?{query}"), None, PATIENCE * 4).await?;
-            let page: Page<'_> = serde_json::from_slice(&text).map_err(Failure::unknown)?;
-            let read = page.items.into_iter().flatten().filter_map(|item| self.read(item).ok());
-            objects.extend(read.filter_map(|(key, _, object)| Some((key, object?))));
-            next = page.metadata.r#continue;
-            if next.is_empty() {
+            let Page { metadata, items } = serde_json::from_slice(&text).map_err(Failure::unknown)?;
+            // The API server makes the next page while this one is read.
+            let next = Some(metadata.r#continue).filter(|from| !from.is_empty());
+            let next = next.map(|from| tokio::spawn(fetch(self.api.clone(), from)));
+            tokio::task::block_in_place(|| {
+                let read = items.into_iter().flatten().filter_map(|item| self.read(item).ok());
+                objects.extend(read.filter_map(|(key, _, object)| Some((key, object?))));
+            });
+            let Some(next) = next else {
                 self.send(Input::Listed(self.kind, objects));
-                self.place = Some((path, page.metadata.resource_version));
+                (self.place, self.was_listed) = (Some((path, metadata.resource_version)), true);
                 self.set_blind(false);
                 return Ok(());
-            }
+            };
+            text = next.await.map_err(Failure::unknown)??;
         }
     }
 

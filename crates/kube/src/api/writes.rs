@@ -60,11 +60,13 @@ impl Writer {
             Action::Prepare { pod, node, claims } => {
                 Input::Prepared(pod, try_join_all(claims.iter().map(|claim| self.prepare(claim, &node))).await.into())
             }
-            Action::Tell { pod, version, message } => {
-                let condition = json!({
+            Action::Tell { pod, version, message, is_first } => {
+                let mut condition = json!({
                     "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message,
-                    "lastTransitionTime": now(),
                 });
+                if is_first {
+                    condition["lastTransitionTime"] = now().into();
+                }
                 // The version keeps it from landing on a pod that has been bound since.
                 let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}});
                 let answer = self.write(Method::PATCH, &pod_path(&pod, "status"), STRATEGIC_MERGE, patch).await;

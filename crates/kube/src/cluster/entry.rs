@@ -9,8 +9,8 @@ use crate::objects::Pod;
 
 pub struct Entry {
     pub pod: Pod,
-    /// Whether stook is its scheduler.
-    pub own: bool,
+    /// Whether it is in a gang. The pods that are not are the outside use of their nodes.
+    pub is_mirrored: bool,
     /// Only until the pod is seen to be bound.
     pub seat: Option<Seat>,
     /// Why the API server last refused to bind it.
@@ -22,6 +22,8 @@ pub struct Entry {
     pub doomed: bool,
     /// It never fits, so the other members that wait go first.
     pub passed_over: bool,
+    /// Its gang has succeeded whole, so further pods of that name are another run.
+    pub is_past: bool,
     /// The message that is to be written next.
     pub note: Option<Name>,
 }
@@ -48,9 +50,10 @@ pub enum Stage {
 }
 
 impl Entry {
-    pub(super) fn new(pod: Pod, own: bool) -> Self {
+    pub(super) fn new(pod: Pod, is_mirrored: bool) -> Self {
         let (seat, refusal, rests_until, note) = (None, None, None, None);
-        Self { pod, own, seat, refusal, failures: 0, rests_until, doomed: false, passed_over: false, note }
+        let (doomed, passed_over, is_past) = (false, false, false);
+        Self { pod, is_mirrored, seat, refusal, failures: 0, rests_until, doomed, passed_over, is_past, note }
     }
 
     pub(super) fn follow(&mut self, pod: Pod) {
@@ -96,6 +99,11 @@ impl Entry {
     /// Whether it is stook's to find a node for, or to finish binding.
     pub fn is_pending(&self) -> bool {
         self.is_alive() && !self.is_bound() && !self.pod.gated
+    }
+
+    /// Whether it still takes room, though stook has begun to evict it or its gang.
+    pub fn is_being_evicted(&self) -> bool {
+        (self.doomed || self.pod.marked_for_eviction) && self.host().is_some()
     }
 
     pub fn rests(&self, now: Instant) -> bool {

@@ -15,7 +15,7 @@ use stook_core::{Name, Resources};
 pub use storage::{Choice, Storage};
 
 use crate::{
-    objects::{Budget, GroupApi, Key, Map, Needs, Node, Pod, PodGroup, Terms},
+    objects::{Budget, GroupApi, Key, Map, Needs, Node, Pod, PodGroup, PriorityClass, Terms},
     rules::Fenced,
 };
 
@@ -28,6 +28,7 @@ pub struct Cluster {
     /// By namespace and name.
     pub budgets: HashMap<Name, BTreeMap<Name, Budget>>,
     pub pod_groups: HashMap<(GroupApi, Key), PodGroup>,
+    pub priority_classes: HashMap<Name, PriorityClass>,
 
     residents: HashMap<Name, HashSet<Key>>,
     neighbours: neighbours::Neighbours,
@@ -99,7 +100,7 @@ impl Cluster {
     }
 
     /// Adds the pod, or replaces what is known of the one with its key and uid.
-    pub fn put_pod(&mut self, mut pod: Pod, own: bool) {
+    pub fn put_pod(&mut self, mut pod: Pod, is_mirrored: bool) {
         share(&mut self.shared.needs, &mut pod.needs);
         share(&mut self.shared.labels, &mut pod.labels);
         share(&mut self.shared.terms, &mut pod.terms);
@@ -109,7 +110,7 @@ impl Cluster {
                 entry.follow(pod);
                 entry
             }
-            None => Box::new(Entry::new(pod, own)),
+            None => Box::new(Entry::new(pod, is_mirrored)),
         };
         self.insert(entry);
     }
@@ -120,7 +121,8 @@ impl Cluster {
         Some(entry)
     }
 
-    fn insert(&mut self, entry: Box<Entry>) {
+    /// Puts back what `take_pod` gave.
+    pub fn insert(&mut self, entry: Box<Entry>) {
         self.index(&entry, true);
         self.pods.insert(entry.pod.key.clone(), entry);
     }

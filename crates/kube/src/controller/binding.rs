@@ -71,7 +71,7 @@ impl Controller {
         }
         let roll = self.roll(key);
         let alive = || roll.members.iter().filter(|entry| entry.is_alive());
-        let is_enough = roll.seated + roll.finished >= roll.size;
+        let is_enough = roll.is_whole_with(roll.seated);
         let is_refused = alive().any(|entry| entry.seat.is_some() && entry.refusal.is_some() && entry.rests(self.now));
         if !alive().any(|entry| entry.is_committed()) && (!is_enough || is_refused || roll.fault.is_some()) {
             return seated.iter().for_each(|pod| self.unseat(pod));

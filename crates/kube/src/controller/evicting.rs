@@ -1,14 +1,17 @@
 //! Evicts whole gangs: for a preemptor, at their time limit, or because they cannot be made whole.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
 use itertools::Itertools;
 use jiff::Timestamp;
-use stook_core::{Group, GroupId, Name, Scheduler, Span};
+use stook_core::{Group, Name, Span};
 
 use super::{Action, Controller, Due, Eviction, PodRef, roll::Roll};
-use crate::{cluster::Entry, objects::GangKey};
+use crate::{
+    cluster::Entry,
+    objects::{GangKey, Source},
+};
 
 /// A gang that is half bound for this long, with no further pod bound, is evicted.
 const TORN_FOR: Duration = Duration::from_secs(20);
@@ -20,23 +23,49 @@ const OVERDUE: Duration = Duration::from_secs(60);
 /// How many pods have been counted against each disruption budget, by its namespace and name.
 type Spent<'a> = HashMap<(&'a Name, &'a Name), usize>;
 
+/// The scheduler has given notice to `victims`, and keeps their room for `taker`.
+pub(super) struct Promise {
+    pub taker: Arc<Group>,
+    /// If the taker mirrors one: its gang, and the nodes that its pods would get.
+    pub gang: Option<(GangKey, Vec<Name>)>,
+    pub victims: Vec<GangKey>,
+}
+
 impl Controller {
-    /// The priority of the gang's group, and whether that can be evicted.
-    pub(super) fn standing(&self, key: &GangKey, roll: &Roll<'_>, wants_more: bool) -> (i32, bool) {
-        let current = || roll.members.iter().filter(|entry| entry.is_alive() || entry.host().is_some());
-        let priority = current().map(|entry| entry.pod.priority).max().unwrap_or_default();
-        if self.is_overdue(key, roll) {
-            return (priority, false);
-        }
-        if roll.seated == 0 && !wants_more {
-            // It is leaving anyway, so a preemptor should wait for it before anyone else is stopped.
-            let (lowest, highest) = self.priorities;
-            let by_itself = highest > priority && !current().any(|entry| entry.doomed);
-            return (if by_itself { lowest.saturating_sub(1) } else { priority }, true);
-        }
+    /// If all its pods are leaving anyway: a priority so low that preemptors wait for them before anyone is stopped.
+    pub(super) fn leaving_priority(&self, key: &GangKey, roll: &Roll<'_>) -> Option<i32> {
+        let (lowest, highest) = self.priorities;
+        let is_wanted = highest > roll.priority || roll.members.iter().any(|entry| entry.is_being_evicted());
+        let is_leaving = roll.seated == 0 && roll.members.iter().any(|entry| entry.host().is_some());
+        (is_leaving && is_wanted && !self.is_overdue(key, roll)).then(|| lowest.min(roll.priority).saturating_sub(1))
+    }
+
+    pub(super) fn is_preemptible(&self, key: &GangKey, roll: &Roll<'_>) -> bool {
+        let (priority, (_, highest)) = (roll.priority, self.priorities);
         let is_shielded = self.gangs[key].shielded_until.is_some_and(|until| until > self.now);
+        let is_worthwhile = key.source != Source::Foreign
+            || priority < highest && !roll.members.iter().any(|entry| self.would_return(entry));
         let allowed = self.spend_budgets(roll.members.iter().copied(), &mut Spent::new());
-        (priority, roll.terms.preemptible != Some(false) && !is_shielded && allowed)
+        roll.terms.preemptible != Some(false) && !is_shielded && is_worthwhile && allowed && !self.is_overdue(key, roll)
+    }
+
+    /// Another scheduler knows of no promise, and would put the pod's replacement in the room that it leaves.
+    fn would_return(&self, entry: &Entry) -> bool {
+        let node = entry.host().and_then(|node| self.cluster.node(node));
+        !entry.pod.owner.is_empty() && node.is_none_or(|node| entry.pod.needs.nodes.tolerates_all(&node.taints))
+    }
+
+    /// The standing of some gangs goes by the range of all priorities.
+    pub(super) fn note_priority(&mut self, key: &GangKey, priority: i32) {
+        let (lowest, highest) = self.priorities;
+        let own = if key.source == Source::Foreign { i32::MIN } else { priority };
+        self.priorities = (lowest.min(priority), highest.max(own));
+        if self.priorities != (lowest, highest) {
+            let is_concerned =
+                |entry: &&Entry| entry.pod.deadline.is_some() || entry.pod.gang.source == Source::Foreign;
+            let concerned = self.cluster.pods().filter(|entry| entry.is_mirrored).filter(is_concerned);
+            concerned.for_each(|entry| self.stale.push(&entry.pod.gang));
+        }
     }
 
     fn overdue_in(&self, key: &GangKey, roll: &Roll<'_>) -> Option<Duration> {
@@ -57,8 +86,7 @@ impl Controller {
     }
 
     pub(super) fn is_being_evicted(&self, key: &GangKey, roll: &Roll<'_>) -> bool {
-        let is_evicted = |entry: &&Entry| (entry.doomed || entry.pod.marked_for_eviction) && entry.host().is_some();
-        roll.members.iter().any(is_evicted) && !self.is_overdue(key, roll)
+        roll.members.iter().any(|entry| entry.is_being_evicted()) && !self.is_overdue(key, roll)
     }
 
     /// Whether the disruption budgets allow for the eviction of these pods too.
@@ -76,30 +104,40 @@ impl Controller {
         })
     }
 
-    /// The preemptor is mirrored once more first, so that nobody is stopped for a stale selector.
-    pub(super) fn heed_notice(&mut self, key: &GangKey, group: &Group) {
-        let Some(notice) = &group.notice else { return };
-        if self.members(key).any(|entry| entry.is_alive() && entry.host().is_some())
-            && self.preemptors.insert(notice.for_group.id)
-        {
-            self.by_group.get(&notice.for_group.id).into_iter().for_each(|preemptor| self.stale.push(preemptor));
+    /// Takes a last look at both sides, as nobody may be stopped for nothing.
+    pub(super) fn evict_for(&mut self, Promise { taker, gang, mut victims }: Promise) {
+        victims.retain(|victim| self.gangs.contains_key(victim));
+        let is_running =
+            |victim: &&GangKey| self.members(victim).any(|entry| entry.is_alive() && entry.host().is_some());
+        let running = victims.iter().filter(is_running).cloned().collect_vec();
+        let is_protected = |victim: &&GangKey| {
+            let roll = self.roll(victim);
+            // The other scheduler would answer a guarantee's eviction with one of its own.
+            !self.is_preemptible(victim, &roll) || victim.source == Source::Foreign && roll.priority >= taker.priority
+        };
+        if let Some(protected) = running.iter().find(is_protected) {
+            return self.shield(protected);
         }
-    }
-
-    pub(super) fn evict_for(&mut self, core: &Scheduler, preemptor: GroupId) {
-        let victims = core.victims_of(preemptor).filter_map(|id| self.by_group.get(&id)).cloned().collect_vec();
-        let Some(taker) = core.group(preemptor) else { return };
+        if let Some((key, nodes)) = gang.as_ref().filter(|_| !running.is_empty())
+            && !self.would_start(key, nodes, &victims)
+        {
+            self.stale.push(key);
+            self.exchange.preemptors.insert(taker.id);
+            return;
+        }
         let is_own = victims.iter().all(|victim| victim.key.namespace == taker.spec.namespace);
         let words = if is_own { format!("`{}`", taker.name()) } else { "another namespace's work".into() };
-        self.evict(victims.clone(), format!("Evicted to make room for {words}."));
-        for victim in victims {
-            let nodes = self.members(&victim).filter_map(|entry| entry.host().cloned()).collect();
-            let evicted = self.gangs.get_mut(&victim).filter(|gang| gang.evicted_since.is_some());
+        self.evict(running.clone(), format!("Evicted to make room for {words}."));
+        for victim in &running {
+            let evicted = self.gangs.get_mut(victim).filter(|gang| gang.evicted_since.is_some());
             evicted.into_iter().for_each(|gang| _ = gang.evicted_for.get_or_insert(taker.name()));
-            if let Some(gang) = self.by_group.get(&preemptor).and_then(|key| self.gangs.get_mut(key)) {
-                gang.victims.retain(|(other, _)| *other != victim);
-                gang.victims.push((victim, nodes));
-            }
+        }
+        let with_nodes = |victim: &GangKey| {
+            (victim.clone(), self.members(victim).filter_map(|entry| entry.host().cloned()).collect())
+        };
+        let awaited = victims.iter().map(with_nodes).collect_vec();
+        if let Some(gang) = gang.and_then(|(key, _)| self.gangs.get_mut(&key)) {
+            gang.victims.extend(awaited);
         }
     }
 
@@ -113,10 +151,10 @@ impl Controller {
     }
 
     /// Ends a gang that must not run on as it is.
-    pub(super) fn review_running(&mut self, key: &GangKey, group: Option<&Group>, core: &Scheduler) {
+    pub(super) fn review_running(&mut self, key: &GangKey) {
         let (roll, gang, name) = (self.roll(key), &self.gangs[key], &key.key.name);
         let bound = || roll.members.iter().filter(|entry| entry.is_alive() && entry.is_bound());
-        let (count, is_whole) = (roll.bound, roll.bound + roll.finished >= roll.size);
+        let (count, is_whole) = (roll.bound, roll.is_whole_with(roll.bound));
         // A pod that is younger than the bindings replaces one that ran.
         let bound_at = bound().map(|entry| entry.pod.bound_at.unwrap_or(Timestamp::MAX)).max();
         let was_left_out = |entry: &&Entry| entry.is_pending() && Some(entry.pod.created_at) <= bound_at;
@@ -125,7 +163,8 @@ impl Controller {
             && (gang.begun || roll.members.iter().any(was_left_out))
             && self.blind.is_empty();
         let torn = is_torn.then(|| gang.torn.filter(|(_, then)| *then >= count).unwrap_or((self.now, count)));
-        let ends_in = group.and_then(Group::known_end).filter(|_| count > 0).map(|end| end.since(core.now()));
+        let ends_in = gang.group.as_deref().and_then(Group::known_end).filter(|_| count > 0);
+        let ends_in = ends_in.map(|end| end.since(self.exchange.time_at(self.now)));
 
         let why = if bound().any(|entry| entry.pod.marked_for_eviction) {
             Some(format!("Evicted with the rest of gang `{name}`."))
@@ -140,7 +179,11 @@ impl Controller {
         let review_at = times.filter(|at| *at > self.now).min();
         let (is_shielded, was_whole) = (gang.shielded_until.is_some_and(|until| until > self.now), gang.was_whole);
         let is_under_way = roll.members.iter().any(|entry| entry.is_alive() && entry.is_committed());
+        // A controller may make further pods for the same run, and shows that by its uid.
+        let past = roll.members.iter().filter(|entry| entry.pod.owner.is_empty()).map(|entry| entry.pod.key.clone());
+        let past = if roll.is_spent() { past.collect_vec() } else { Vec::new() };
 
+        past.iter().for_each(|pod| self.cluster.pod_mut(pod).into_iter().for_each(|entry| entry.is_past = true));
         let gang = self.gangs.get_mut(key).expect("just read");
         (gang.torn, gang.was_whole) = (torn, count > 0 && (is_whole || was_whole));
         gang.begun &= is_under_way;

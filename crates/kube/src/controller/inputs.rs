@@ -2,10 +2,12 @@
 
 use hashbrown::HashSet;
 use itertools::Itertools;
-use stook_core::Name;
+use stook_core::{Amount, Name};
 
 use super::{Controller, Input};
-use crate::objects::{Budget, GangKey, GroupApi, Key, Kind, Node, NodeObject, Object, Pod, PodGroup, Source};
+use crate::objects::{
+    Budget, GangKey, GroupApi, Key, Kind, Node, NodeObject, Object, Pod, PodGroup, PriorityClass, Source,
+};
 
 impl Controller {
     pub fn take(&mut self, input: Input) {
@@ -44,6 +46,7 @@ impl Controller {
                     cluster.budgets.iter().flat_map(|(space, budgets)| budgets.keys().map(move |name| (space, name)));
                 names.map(|(namespace, name)| Key { namespace: namespace.clone(), name: name.clone() }).collect()
             }
+            Kind::PriorityClass => cluster.priority_classes.keys().map(global).collect(),
             Kind::PodGroup(api) => {
                 cluster.pod_groups.keys().filter(|(other, _)| *other == api).map(|(_, key)| key.clone()).collect()
             }
@@ -60,6 +63,8 @@ impl Controller {
             (Kind::Node, None) => return self.set_node(&key.name, None),
             (_, Some(Object::Budget(budget))) => return self.set_budget(key, Some(budget)),
             (Kind::Budget, None) => return self.set_budget(key, None),
+            (_, Some(Object::PriorityClass(class))) => return self.set_priority_class(key.name, Some(class)),
+            (Kind::PriorityClass, None) => return self.set_priority_class(key.name, None),
             (Kind::PodGroup(api), Some(Object::PodGroup(group))) => return self.set_pod_group(api, key, Some(*group)),
             (Kind::PodGroup(api), _) => return self.set_pod_group(api, key, None),
             (_, Some(Object::PodGroup(_))) => return,
@@ -83,14 +88,19 @@ impl Controller {
         self.refresh.neighbours_changed = true;
     }
 
-    fn put_pod(&mut self, pod: Pod) {
-        let own = self.scheduler_names.contains(&pod.scheduler);
+    fn put_pod(&mut self, mut pod: Pod) {
+        let is_foreign = !self.scheduler_names.contains(&pod.scheduler);
+        let is_idle = is_foreign && (pod.node.is_none() || pod.is_finished());
+        let is_mirrored = !is_foreign || pod.needs.resources.gpu() > Amount::ZERO;
+        if is_foreign {
+            self.reporter.volcano_runs |= pod.gang.source == Source::PodGroup(GroupApi::Volcano);
+            pod.make_foreign();
+        }
         let before = self.cluster.pod(&pod.key).map(|entry| &entry.pod);
-        self.reporter.volcano_runs |= !own && pod.gang.source == Source::PodGroup(GroupApi::Volcano);
-        let is_idle = !own && (pod.node.is_none() || pod.is_finished());
         if is_idle || before.is_some_and(|before| before.uid != pod.uid) {
             self.remove_pod(&pod.key);
-        } else if let Some(before) = before.filter(|before| own && before.gang != pod.gang).map(|pod| pod.gang.clone())
+        } else if let Some(before) =
+            before.filter(|before| is_mirrored && before.gang != pod.gang).map(|pod| pod.gang.clone())
         {
             self.leave(&before, &pod.key);
             if self.cluster.pod(&pod.key).is_some_and(|entry| !entry.is_committed()) {
@@ -100,14 +110,13 @@ impl Controller {
         if is_idle {
             return;
         }
-        if own {
+        if is_mirrored {
             self.gangs.entry_ref(&pod.gang).or_default().members.insert(pod.key.name.clone());
             if self.cluster.pod(&pod.key).is_some_and(|before| before.is_only_further_along(&pod)) {
                 self.review_soon(&pod.gang);
             } else {
                 self.stale.push(&pod.gang);
             }
-            self.note_priority(pod.priority);
         }
         let before = self.cluster.pod(&pod.key);
         let is_settled =
@@ -115,13 +124,13 @@ impl Controller {
         self.refresh.neighbours_changed |= before.map_or(pod.node.is_some(), |before| {
             !is_settled(before.host()) || before.pod.labels != pod.labels || before.pod.deadline != pod.deadline
         });
-        self.cluster.put_pod(pod, own);
+        self.cluster.put_pod(pod, is_mirrored);
     }
 
     fn remove_pod(&mut self, key: &Key) {
         let Some(entry) = self.cluster.take_pod(key) else { return };
         self.refresh.neighbours_changed |= entry.host().is_some();
-        if entry.own {
+        if entry.is_mirrored {
             self.leave(&entry.pod.gang, key);
         }
     }
@@ -129,15 +138,6 @@ impl Controller {
     fn leave(&mut self, gang: &GangKey, pod: &Key) {
         self.gangs.get_mut(gang).into_iter().for_each(|gang| _ = gang.members.remove(&pod.name));
         self.stale.push(gang);
-    }
-
-    fn note_priority(&mut self, priority: i32) {
-        let (lowest, highest) = self.priorities;
-        self.priorities = (lowest.min(priority), highest.max(priority));
-        if self.priorities != (lowest, highest) {
-            let leaving = self.cluster.pods().filter(|entry| entry.own && entry.pod.deadline.is_some());
-            leaving.for_each(|entry| self.stale.push(&entry.pod.gang));
-        }
     }
 
     fn set_node(&mut self, name: &Name, object: Option<&NodeObject>) {
@@ -154,9 +154,11 @@ impl Controller {
             self.nodes.note_gone(name)
         }
         self.refresh.nodes_changed = true;
-        if was_known != is_known {
-            self.cluster.residents(name).filter(|entry| entry.own).for_each(|entry| self.stale.push(&entry.pod.gang));
-        }
+        // Whether another scheduler's pod may be evicted goes by its node's taints.
+        let gangs = self.cluster.residents(name).filter(|entry| entry.is_mirrored).map(|entry| &entry.pod.gang);
+        gangs
+            .filter(|gang| was_known != is_known || gang.source == Source::Foreign)
+            .for_each(|gang| self.stale.push(gang));
     }
 
     fn set_budget(&mut self, key: Key, budget: Option<Budget>) {
@@ -170,13 +172,23 @@ impl Controller {
         if budgets.is_empty() {
             self.cluster.budgets.remove(&key.namespace);
         }
-        let own = self.cluster.pods().filter(|entry| entry.own && entry.pod.key.namespace == key.namespace);
+        let own = self.cluster.pods().filter(|entry| entry.is_mirrored && entry.pod.key.namespace == key.namespace);
         own.filter(|entry| selectors.iter().any(|selector| selector.matches(&entry.pod.labels)))
             .for_each(|entry| self.stale.push(&entry.pod.gang));
     }
 
+    fn set_priority_class(&mut self, name: Name, class: Option<PriorityClass>) {
+        for ((api, key), _) in self.cluster.pod_groups.iter().filter(|(_, group)| group.priority_class == name) {
+            self.stale.push(&GangKey::of_pod_group(*api, key));
+        }
+        match class {
+            Some(class) => self.cluster.priority_classes.insert(name, class),
+            None => self.cluster.priority_classes.remove(&name),
+        };
+    }
+
     fn set_pod_group(&mut self, api: GroupApi, key: Key, group: Option<PodGroup>) {
-        let gang = GangKey { key: key.clone(), source: Source::PodGroup(api), uid: Name::new() };
+        let gang = GangKey::of_pod_group(api, &key);
         if group.as_ref().is_none_or(|group| group.status.phase.is_empty()) {
             self.gangs.get_mut(&gang).into_iter().for_each(|gang| gang.told.status = None);
         }

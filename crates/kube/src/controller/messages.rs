@@ -39,6 +39,7 @@ pub enum Action {
         pod: PodRef,
         version: Name,
         message: Name,
+        is_first: bool,
     },
     Warn {
         pod: PodRef,

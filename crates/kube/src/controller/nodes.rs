@@ -1,13 +1,13 @@
-//! Reports the nodes to the scheduler, with other schedulers' pods as their outside use.
+//! Reports the nodes to the scheduler, with the pods that no group mirrors as their outside use.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
-use stook_core::{Amount, Name, NodeReport, ONE, Resource, Resources, Scheduler};
+use stook_core::{Amount, Name, NodeReport, Resource, Resources, Scheduler};
 
 use super::{Controller, Line};
-use crate::objects::{Key, Pod, is_port};
+use crate::objects::{Key, Node, NodeRules, Pod, Taint, is_port};
 
 const NODES_AT_A_STEP: usize = 64;
 /// Each node has one of each host port that waiting pods ask for. Unwanted ones are dropped once there are many.
@@ -19,8 +19,10 @@ pub(super) struct Nodes {
     changed: Line<Name>,
     gone: Line<Name>,
     /// What was last reported of the nodes that have outside use.
-    outside: HashMap<Name, (Resources, Vec<u32>)>,
+    outside: HashMap<Name, Resources>,
     ports: BTreeSet<Resource>,
+    /// A node that is cordoned or not ready is drained, unless a pod with one of these rules waits and tolerates that.
+    tolerant: HashSet<Arc<NodeRules>>,
 }
 
 impl Nodes {
@@ -30,6 +32,10 @@ impl Nodes {
 
     pub fn note_gone(&mut self, name: &Name) {
         self.gone.push(name);
+    }
+
+    fn offers(&self) -> (usize, usize) {
+        (self.ports.len(), self.tolerant.len())
     }
 
     pub fn are_current(&self) -> bool {
@@ -46,10 +52,24 @@ impl Controller {
     pub(super) fn report_changed_nodes(&mut self, core: &mut Scheduler) -> bool {
         let names = std::iter::from_fn(|| self.nodes.changed.pop()).take(NODES_AT_A_STEP).collect_vec();
         self.report(core, &names, true);
+        names.iter().filter_map(|name| self.cluster.node(name)).for_each(|node| self.follow_closure(core, node));
         !names.is_empty()
     }
 
-    /// After the gangs are mirrored, as outside use takes the devices that those leave. False if there are none.
+    /// A drain that an operator has set stays as it is.
+    fn follow_closure(&self, core: &mut Scheduler, node: &Node) {
+        let why = node.closure().filter(|_| !self.nodes.tolerant.iter().any(|rules| rules.tolerates_all(&node.taints)));
+        let (names, drain) =
+            (std::slice::from_ref(&node.name), core.node(&node.name).and_then(|view| view.node.drain.clone()));
+        _ = match (why, drain) {
+            (_, Some(drain)) if drain.deadline.is_some() || !Node::is_closure(&drain.reason) => Ok(()),
+            (Some(why), _) => core.drain_nodes(names, None, &why.into()),
+            (None, Some(_)) => core.undrain_nodes(names),
+            (None, None) => Ok(()),
+        };
+    }
+
+    /// After the gangs are mirrored, as those must first leave the nodes that are gone. False if there are none.
     pub(super) fn recount_nodes(&mut self, core: &mut Scheduler) -> bool {
         if let Some(name) = self.nodes.gone.pop() {
             if self.cluster.node(&name).is_none() {
@@ -71,19 +91,14 @@ impl Controller {
     fn report(&mut self, core: &mut Scheduler, names: &[Name], changed: bool) {
         let mut reports = Vec::new();
         for node in names.iter().filter_map(|name| self.cluster.node(name)) {
-            let load = self.cluster.load(&node.name, |entry| !entry.own);
+            let load = self.cluster.load(&node.name, |entry| !entry.is_mirrored);
             if !changed && load.is_empty() && !self.nodes.outside.contains_key(&node.name) {
                 continue;
             }
             let mut resources = node.allocatable.clone();
             self.nodes.ports.iter().for_each(|port| resources.set(port, Amount::whole(1)));
             let has = load.scalars().map(|(resource, used)| (resource.clone(), used.min(resources.get(resource))));
-            let mut busy = match load.gpu() {
-                Amount::ZERO => Vec::new(),
-                _ => core.unreserved_gpus_of(&node.name, (resources.gpu().0 / ONE) as usize),
-            };
-            busy.truncate((load.gpu().0 / ONE) as usize);
-            let outside = (has.collect::<Resources>(), busy);
+            let outside: Resources = has.collect();
             let before = match load.is_empty() {
                 true => self.nodes.outside.remove(&node.name),
                 false => self.nodes.outside.insert(node.name.clone(), outside.clone()),
@@ -93,8 +108,7 @@ impl Controller {
                     node_type: node.node_type.clone(),
                     address: node.address.clone(),
                     labels: node.labels.clone(),
-                    used: outside.0,
-                    busy_gpus: outside.1,
+                    used: outside,
                     ..NodeReport::new(node.name.clone(), resources)
                 });
             }
@@ -113,24 +127,38 @@ impl Controller {
             .then(|| format!("the pods that wait ask for more than {MOST_PORTS} different host ports"))
     }
 
-    pub(super) fn offer_ports(&mut self, pods: &[Key]) {
-        let wanted = pods.iter().filter_map(|pod| self.cluster.pod(pod)).flat_map(|entry| ports_of(&entry.pod));
-        let before = self.nodes.ports.len();
-        self.nodes.ports.extend(wanted.cloned());
-        if self.nodes.ports.len() > before {
-            self.cluster.nodes().for_each(|node| self.nodes.changed.push(&node.name));
+    /// Gives the nodes the host ports that these pods ask for, and opens the closed ones that they tolerate.
+    pub(super) fn offer_to(&mut self, pods: &[Key]) {
+        let (before, pods) = (self.nodes.offers(), pods.iter().filter_map(|pod| self.cluster.pod(pod)));
+        for pod in pods.map(|entry| &entry.pod).dedup_by(|a, b| Arc::ptr_eq(&a.needs, &b.needs)) {
+            self.nodes.ports.extend(ports_of(pod).cloned());
+            if Taint::closing().any(|taint| pod.needs.nodes.tolerates(&taint)) {
+                self.nodes.tolerant.insert(pod.needs.nodes.clone());
+            }
         }
+        self.note_offers(before);
     }
 
-    pub(super) fn drop_unwanted_ports(&mut self) {
-        if self.nodes.ports.len() <= FEW_PORTS {
+    pub(super) fn withdraw_unwanted(&mut self) {
+        let before = self.nodes.offers();
+        if self.nodes.ports.len() <= FEW_PORTS && self.nodes.tolerant.is_empty() {
             return;
         }
-        let pending = self.cluster.pods().filter(|entry| entry.own && entry.is_pending());
-        let wanted: BTreeSet<&Resource> = pending.flat_map(|entry| ports_of(&entry.pod)).collect();
-        if self.nodes.ports.extract_if(.., |port| !wanted.contains(port)).count() > 0 {
-            self.cluster.nodes().for_each(|node| self.nodes.changed.push(&node.name));
-            self.refresh.nodes_changed = true;
+        let pending = self.cluster.pods().filter(|entry| entry.is_pending()).map(|entry| &entry.pod).collect_vec();
+        let ports: BTreeSet<&Resource> = pending.iter().flat_map(|pod| ports_of(pod)).collect();
+        let rules: HashSet<&Arc<NodeRules>> = pending.iter().map(|pod| &pod.needs.nodes).collect();
+        self.nodes.ports.retain(|port| before.0 <= FEW_PORTS || ports.contains(port));
+        self.nodes.tolerant.retain(|tolerant| rules.contains(tolerant));
+        drop(rules);
+        self.refresh.nodes_changed |= self.nodes.ports.len() < before.0;
+        self.note_offers(before);
+    }
+
+    fn note_offers(&mut self, before: (usize, usize)) {
+        let (ports, tolerant) = self.nodes.offers();
+        if (ports, tolerant) != before {
+            let concerned = self.cluster.nodes().filter(|node| ports != before.0 || node.closure().is_some());
+            concerned.for_each(|node| self.nodes.changed.push(&node.name));
         }
     }
 }

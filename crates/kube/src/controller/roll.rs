@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hashbrown::HashSet;
 use itertools::Itertools;
 use jiff::Timestamp;
 use stook_core::{Name, counted};
@@ -9,11 +10,11 @@ use stook_core::{Name, counted};
 use super::{Controller, gang::Cause};
 use crate::{
     cluster::Entry,
-    objects::{GangKey, Phase, Source, Terms},
+    objects::{GangKey, Phase, PodGroup, Source, Stages, Terms},
 };
 
-/// A LeaderWorkerSet may make its workers only once the leader runs, and its pods do not say so.
-pub(super) const LEADER_WAITS: Duration = Duration::from_secs(10);
+/// Pods that may come in stages wait this long for the others.
+const STAGE_WAITS: Duration = Duration::from_secs(10);
 
 pub(super) struct Roll<'a> {
     /// In order of rank.
@@ -24,11 +25,33 @@ pub(super) struct Roll<'a> {
     /// How many members it needs, in all and in some roles.
     pub size: usize,
     roles: Option<&'a BTreeMap<Name, u32>>,
+    /// When it stops waiting for pods that may come in stages.
+    pub goes_ahead_in: Option<Duration>,
+    pub priority: i32,
+    pub may_preempt: bool,
     /// The members that are alive and have room, and those of them that are bound.
     pub seated: usize,
     pub bound: usize,
     /// The members that have ended, and are not waited for.
-    pub finished: usize,
+    finished: Vec<&'a Entry>,
+}
+
+impl Roll<'_> {
+    /// Whether it is whole with so many live members.
+    pub fn is_whole_with(&self, count: usize) -> bool {
+        count + self.finished.len() >= self.size
+    }
+
+    fn succeeded(&self) -> usize {
+        self.finished.iter().filter(|entry| entry.pod.phase == Phase::Succeeded).count()
+    }
+
+    /// Whether all its work is done.
+    pub fn is_spent(&self) -> bool {
+        let own_size = |entry: &&Entry| entry.pod.terms.as_ref().as_ref().ok()?.size;
+        let size = self.terms.size.or_else(|| self.finished.iter().filter_map(own_size).max());
+        size.is_some_and(|size| self.succeeded() >= size as usize) && !self.members.iter().any(|entry| entry.is_alive())
+    }
 }
 
 /// The pods that are to be placed next, all together.
@@ -37,6 +60,8 @@ pub(super) struct Wanted<'a> {
     pub pods: Vec<&'a Entry>,
     /// They do not repair a gang that runs.
     pub extends: bool,
+    /// They are several further pods.
+    pub is_batch: bool,
 }
 
 impl Controller {
@@ -48,41 +73,57 @@ impl Controller {
     pub(super) fn roll<'a>(&'a self, key: &'a GangKey) -> Roll<'a> {
         let mut members = self.members(key).collect_vec();
         members.sort_by_key(|entry| (&entry.pod.role, entry.pod.index));
-        let (mut terms, mut roles) = (Terms::default(), None);
-        let fault = self.agree(key, &members, &mut terms, &mut roles).err();
-        let alive = || members.iter().filter(|entry| entry.is_alive());
-        let (seated, bound) =
-            (alive().filter(|entry| entry.host().is_some()).count(), alive().filter(|entry| entry.is_bound()).count());
-        let finished = members.iter().filter(|entry| has_finished(entry, bound)).count();
-        let goes_ahead = alive().exactly_one().ok().filter(|only| is_leader(only)).is_some_and(|leader| {
-            let waited =
-                Timestamp::now().duration_since(leader.pod.created_at).as_secs() >= LEADER_WAITS.as_secs() as i64;
-            // With an exclusive topology, which shows as an affinity, the workers always come later.
-            leader.host().is_some() || waited || !leader.pod.needs.affinity.is_empty()
-        });
-        let size = terms.size.filter(|_| !goes_ahead).unwrap_or(1) as usize;
-        Roll { members, terms, fault, size, roles, seated, bound, finished }
+        let pod_group = match key.source {
+            Source::PodGroup(api) => self.cluster.pod_groups.get(&(api, key.key.clone())),
+            _ => None,
+        };
+        let mut terms = Terms::default();
+        let fault = self.agree(key, &members, pod_group, &mut terms).err();
+        let alive = members.iter().copied().filter(|entry| entry.is_alive()).collect_vec();
+        let seated = alive.iter().filter(|entry| entry.host().is_some()).count();
+        let (size, stage_ends_in) = (terms.size.unwrap_or(1) as usize, stage_ends_in(&alive));
+        let class = pod_group.and_then(|group| self.cluster.priority_classes.get(&group.priority_class));
+        let current = members.iter().filter(|entry| entry.is_alive() || entry.host().is_some());
+        Roll {
+            size: if stage_ends_in == Some(Duration::ZERO) { size.min(alive.len()) } else { size },
+            roles: pod_group.map(|group| &group.roles),
+            goes_ahead_in: stage_ends_in.filter(|left| !left.is_zero() && alive.len() < size),
+            priority: class.map(|class| class.value).or(current.map(|entry| entry.pod.priority).max()).unwrap_or(0),
+            may_preempt: class.is_none_or(|class| class.may_preempt),
+            seated,
+            bound: alive.iter().filter(|entry| entry.is_bound()).count(),
+            finished: finished(&members, &alive),
+            members,
+            terms,
+            fault,
+        }
     }
 
     /// Gathers as much of the terms as it can, even if it fails.
-    fn agree<'a>(
-        &'a self,
+    fn agree(
+        &self,
         key: &GangKey,
         members: &[&Entry],
+        pod_group: Option<&PodGroup>,
         terms: &mut Terms,
-        roles: &mut Option<&'a BTreeMap<Name, u32>>,
     ) -> Result<(), Cause> {
         let name = &key.key.name;
-        let mut fault = None;
-        if let Source::PodGroup(api) = key.source {
-            match self.cluster.pod_groups.get(&(api, key.key.clone())).map(|group| (&group.terms, &group.roles)) {
-                Some((Ok(own), counts)) => (*terms, *roles) = (own.clone(), Some(counts)),
-                Some((Err(why), _)) => {
-                    fault = Some(Cause::Fault(format!("its PodGroup `{name}` is not usable: {why}")))
-                }
-                None => fault = Some(Cause::Incomplete(format!("there is no PodGroup `{name}` of {}", api.name()))),
+        let mut fault = match (key.source, pod_group) {
+            (Source::PodGroup(api), None) => {
+                Some(Cause::Incomplete(format!("there is no PodGroup `{name}` of {}", api.name())))
             }
-        }
+            (_, None) => None,
+            (_, Some(PodGroup { terms: Err(why), .. })) => {
+                Some(Cause::Fault(format!("its PodGroup `{name}` is not usable: {why}")))
+            }
+            (_, Some(PodGroup { terms: Ok(own), priority_class: class, .. })) => {
+                *terms = own.clone();
+                (!class.is_empty() && !self.cluster.priority_classes.contains_key(class)).then(|| {
+                    let class = stook_core::excerpt(class);
+                    Cause::Incomplete(format!("there is no PriorityClass `{class}`, which its PodGroup `{name}` names"))
+                })
+            }
+        };
         let is_sized = terms.size.is_some();
         let current = members.iter().filter(|entry| entry.is_alive() || entry.host().is_some());
         for entry in current.dedup_by(|a, b| a.pod.terms == b.pod.terms) {
@@ -141,15 +182,15 @@ impl Controller {
         let mut fill = |entry: &Entry| {
             lacking.get_mut(&entry.pod.role).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
         };
-        let present = |entry: &&&Entry| entry.is_alive() && entry.host().is_some() || has_finished(entry, roll.bound);
-        roll.members.iter().filter(present).for_each(|entry| _ = fill(entry));
+        let seated = roll.members.iter().filter(|entry| entry.is_alive() && entry.host().is_some());
+        seated.chain(&roll.finished).for_each(|entry| _ = fill(entry));
         ready.sort_by_key(|entry| entry.passed_over);
         let (mut pods, others): (Vec<&Entry>, Vec<&Entry>) = ready.into_iter().partition(|entry| fill(entry));
         let for_roles = pods.len();
         pods.extend(others);
 
         let (count, role) =
-            (roll.seated + roll.finished + pods.len(), lacking.into_iter().find(|(_, count)| *count > 0));
+            (roll.seated + roll.finished.len() + pods.len(), lacking.into_iter().find(|(_, count)| *count > 0));
         match (obstacle, role) {
             (Some((pod, why)), role) if count < roll.size || pods.is_empty() || role.is_some() => {
                 return Err(Cause::Fault(format!("it waits for pod `{pod}` of its gang: {why}")));
@@ -166,19 +207,41 @@ impl Controller {
             }
             _ => {}
         }
-        let succeeded = roll.members.iter().filter(|entry| entry.pod.phase == Phase::Succeeded).count();
-        let needed = if roll.seated == 0 { roll.size } else { roll.size.saturating_sub(roll.seated + succeeded) };
-        pods.truncate(needed.max(for_roles).max(1));
+        let needed =
+            if roll.seated == 0 { roll.size } else { roll.size.saturating_sub(roll.seated + roll.succeeded()) };
+        let needed = needed.max(for_roles);
+        let is_plain = |entry: &&&Entry| !entry.pod.needs.minds_neighbours() && entry.pod.needs.claims.is_empty();
+        let further = pods.iter().take(self.gangs[key].stride).take_while(is_plain).count();
+        pods.truncate(if needed > 0 { needed } else { further.max(1) });
         pods.sort_by_key(|entry| (&entry.pod.role, entry.pod.index));
-        Ok(Wanted { pods, extends: roll.seated == 0 || needed.max(for_roles) == 0 })
+        Ok(Wanted { is_batch: needed == 0 && pods.len() > 1, pods, extends: roll.seated == 0 || needed == 0 })
     }
 }
 
-/// A failed pod counts only in a gang that runs on, as its replacements would otherwise start one by one.
-fn has_finished(entry: &Entry, bound: usize) -> bool {
-    entry.pod.phase == Phase::Succeeded || entry.pod.phase == Phase::Failed && bound > 0
+/// Those of an earlier run do not count, or the pods of this one would start one by one.
+fn finished<'a>(members: &[&'a Entry], alive: &[&Entry]) -> Vec<&'a Entry> {
+    let ended = members.iter().copied().filter(|entry| entry.pod.is_finished());
+    let mut ended = ended.filter(|entry| !entry.is_past && entry.pod.deadline.is_none()).collect_vec();
+    if !ended.is_empty() {
+        let owners: HashSet<&Name> = alive.iter().map(|entry| &entry.pod.owner).collect();
+        let began = alive.iter().filter(|entry| entry.is_bound()).map(|entry| entry.pod.created_at).min();
+        ended.retain(|Entry { pod, .. }| {
+            let ran_with_others = began.is_some_and(|began| pod.bound_at.is_none_or(|at| at >= began));
+            (alive.is_empty() || owners.contains(&pod.owner)) && (pod.phase == Phase::Succeeded || ran_with_others)
+        });
+    }
+    ended
 }
 
-pub(super) fn is_leader(entry: &Entry) -> bool {
-    entry.pod.terms.as_ref().as_ref().is_ok_and(|terms| terms.leads)
+/// How much longer the pods wait for others that may come only once they run. `None` if none may.
+fn stage_ends_in(alive: &[&Entry]) -> Option<Duration> {
+    let stages = |entry: &&Entry| entry.pod.terms.as_ref().as_ref().ok()?.stages;
+    let goes_now = match (alive.first().and_then(stages)?, alive) {
+        (Stages::OnlyAfterLeader, [_]) => true,
+        (Stages::AfterLeader, [_]) | (Stages::OneByOne, _) => alive.iter().any(|entry| entry.host().is_some()),
+        _ => return None,
+    };
+    let newest = alive.iter().map(|entry| entry.pod.created_at).max()?;
+    let waited = Duration::try_from(Timestamp::now().duration_since(newest)).unwrap_or_default();
+    Some(if goes_now { Duration::ZERO } else { STAGE_WAITS.saturating_sub(waited) })
 }

@@ -1,38 +1,19 @@
 //! The ways in which a gang is declared, each read into the same terms.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use stook_core::{Name, checked_name, excerpt, limits, nearest};
 
-use super::{Key, Map, Meta};
+use super::{GroupApi, Key, Map, Meta};
 
 const GANG: &str = "stook/gang";
 const SIZE: &str = "stook/gang-size";
-const WITHIN: &str = "stook/within";
+pub(super) const WITHIN: &str = "stook/within";
 const PREFER_WITHIN: &str = "stook/prefer-within";
 const MAX_RUNTIME: &str = "stook/max-runtime";
 const PREEMPTIBLE: &str = "stook/preemptible";
 const ANNOTATIONS: [&str; 6] = [GANG, SIZE, WITHIN, PREFER_WITHIN, MAX_RUNTIME, PREEMPTIBLE];
 const VOLCANO_SIZE: &str = "scheduling.volcano.sh/group-min-member";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum GroupApi {
-    SchedulerPlugins,
-    Volcano,
-    Upstream,
-}
-
-impl GroupApi {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SchedulerPlugins => "scheduling.x-k8s.io",
-            Self::Volcano => "scheduling.volcano.sh",
-            Self::Upstream => "scheduling.k8s.io",
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
@@ -44,6 +25,8 @@ pub enum Source {
     Kueue,
     LeaderWorkerSet,
     PodGroup(GroupApi),
+    /// Bound pods of another scheduler's.
+    Foreign,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +35,12 @@ pub struct GangKey {
     pub source: Source,
     /// Tells apart the gangs that have had this name.
     pub uid: Name,
+}
+
+impl GangKey {
+    pub fn of_pod_group(api: GroupApi, key: &Key) -> Self {
+        Self { key: key.clone(), source: Source::PodGroup(api), uid: Name::new() }
+    }
 }
 
 /// Unique in its namespace, and short enough for a request id.
@@ -64,6 +53,7 @@ impl fmt::Display for GangKey {
             Source::Kueue => "kueue",
             Source::LeaderWorkerSet => "lws",
             Source::PodGroup(api) => api.name(),
+            Source::Foreign => "foreign",
         };
         write!(f, "{source}:{}{}{}", self.key.name, if self.uid.is_empty() { "" } else { ":" }, self.uid)
     }
@@ -77,12 +67,22 @@ pub struct Terms {
     pub prefer_within: Option<Box<[Name]>>,
     pub max_runtime: Option<Duration>,
     pub preemptible: Option<bool>,
-    /// The other members may come only once this one runs.
-    pub leads: bool,
+    pub stages: Option<Stages>,
+}
+
+/// How the other members may come only once this one runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Stages {
+    /// All the workers of a LeaderWorkerSet, after their leader.
+    AfterLeader,
+    /// The same with an exclusive topology, where they always do.
+    OnlyAfterLeader,
+    /// One after another, as those of a StatefulSet that Kueue has admitted.
+    OneByOne,
 }
 
 impl Terms {
-    fn read(annotations: &Map) -> Result<Self, String> {
+    pub(super) fn read(annotations: &Map) -> Result<Self, String> {
         if let Some(odd) = annotations.keys().find(|key| key.starts_with("stook/") && !ANNOTATIONS.contains(&&***key)) {
             let meant = nearest(odd, ANNOTATIONS).unwrap_or_default();
             return Err(format!("the annotation `{odd}` is unknown; the nearest is `{meant}`"));
@@ -112,7 +112,7 @@ impl Terms {
             preemptible: first(annotations, &[PREEMPTIBLE], |text| {
                 text.to_ascii_lowercase().parse().map_err(|_| format!("`{}` is neither true nor false", excerpt(text)))
             })?,
-            leads: false,
+            stages: None,
         })
     }
 
@@ -153,19 +153,26 @@ fn first<T>(annotations: &Map, keys: &[&str], read: fn(&str) -> Result<T, String
         .transpose()
 }
 
-fn size(text: &str) -> Result<u32, String> {
+pub(super) fn size(text: &str) -> Result<u32, String> {
     let size = text.parse().ok().filter(|size| (1..=limits::BUNDLES_PER_GROUP).contains(&u64::from(*size)));
     size.ok_or_else(|| format!("`{}` is not a whole number from 1 to {}", excerpt(text), limits::BUNDLES_PER_GROUP))
 }
 
-fn label(text: &str) -> Result<Name, String> {
+pub(super) fn label(text: &str) -> Result<Name, String> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     checked_name(text).ok().filter(|_| is_plain).ok_or_else(|| format!("`{}` is not a node label's key", excerpt(text)))
+}
+
+/// The name and uid of its JobSet, or else of its controller.
+pub(super) fn owner_of(pod: &Meta) -> Option<(&Name, &Name)> {
+    let set = pod.labels.get("jobset.sigs.k8s.io/jobset-name").zip(pod.labels.get("jobset.sigs.k8s.io/jobset-uid"));
+    set.or_else(|| pod.owner_references.iter().find(|owner| owner.controller).map(|owner| (&owner.name, &owner.uid)))
 }
 
 /// A pod whose gang cannot be told is a gang by itself, which waits with the fault.
 pub(super) fn declared_by(pod: &Meta, upstream: Option<&Name>) -> (GangKey, Result<Terms, String>) {
     let (label, note) = (|key: &str| pod.labels.get(key), |key: &str| pod.annotations.get(key));
+    let terms = Terms::read(&pod.annotations);
     let named = |source, name: Option<&Name>| name.map(|name| (source, name.clone(), Name::new()));
     let lws = |key: &str| label(&format!("leaderworkerset.sigs.k8s.io/{key}"));
     let replica = || {
@@ -174,10 +181,9 @@ pub(super) fn declared_by(pod: &Meta, upstream: Option<&Name>) -> (GangKey, Resu
         Some((Source::LeaderWorkerSet, name.unwrap_or(uid.clone()), uid.clone()))
     };
     let owner = || {
-        note(SIZE).or(note(VOLCANO_SIZE))?;
-        let set = label("jobset.sigs.k8s.io/jobset-name").zip(label("jobset.sigs.k8s.io/jobset-uid"));
-        let controller = pod.owner_references.iter().find(|owner| owner.controller);
-        let (name, uid) = set.or(controller.map(|owner| (&owner.name, &owner.uid)))?;
+        // Each by itself, the pods would keep to one domain only by chance.
+        let is_bound_together = terms.as_ref().is_ok_and(|terms| terms.within.is_some());
+        let (name, uid) = owner_of(pod).filter(|_| is_bound_together || note(SIZE).or(note(VOLCANO_SIZE)).is_some())?;
         Some((Source::Owner, name.clone(), uid.clone()))
     };
     let kueue = "kueue.x-k8s.io/pod-group-name";
@@ -190,7 +196,7 @@ pub(super) fn declared_by(pod: &Meta, upstream: Option<&Name>) -> (GangKey, Resu
         .or_else(owner);
     let alone = || GangKey { key: pod.key(), source: Source::Pod, uid: pod.uid.clone() };
     let Some((source, name, uid)) = declared else {
-        let terms = Terms::read(&pod.annotations).and_then(|terms| match terms.size {
+        let terms = terms.and_then(|terms| match terms.size {
             Some(2..) => Err(format!("it has a gang's size, but neither `{GANG}` nor a controller such as a Job")),
             // A static pod belongs to its kubelet, so an eviction would free nothing.
             _ if note("kubernetes.io/config.mirror").is_some() => {
@@ -205,15 +211,20 @@ pub(super) fn declared_by(pod: &Meta, upstream: Option<&Name>) -> (GangKey, Resu
     if name.is_empty() || !is_usable(&name, 317) || !is_usable(&uid, 64) {
         return (alone(), Err(format!("`{}` cannot be the name of a gang", excerpt(&name))));
     }
-    let terms = Terms::read(&pod.annotations).and_then(|terms| {
-        let (keys, leads): (&[&str], _) = match source {
-            Source::Kueue => (&["kueue.x-k8s.io/pod-group-total-count"], false),
-            Source::LeaderWorkerSet => {
-                (&["leaderworkerset.sigs.k8s.io/size"], lws("worker-index").is_some_and(|index| index == "0"))
-            }
-            _ => (&[], false),
-        };
-        Ok(Terms { size: terms.size.or(first(&pod.annotations, keys, size)?), leads, ..terms })
+    let size_keys: &[&str] = match source {
+        Source::Kueue => &["kueue.x-k8s.io/pod-group-total-count"],
+        Source::LeaderWorkerSet => &["leaderworkerset.sigs.k8s.io/size"],
+        _ => &[],
+    };
+    let is_early = note("kueue.x-k8s.io/pod-group-fast-admission").is_some_and(|value| value == "true");
+    let stages = match lws("worker-index") {
+        Some(index) if index != "0" => None,
+        Some(_) if note("leaderworkerset.sigs.k8s.io/exclusive-topology").is_some() => Some(Stages::OnlyAfterLeader),
+        Some(_) => Some(Stages::AfterLeader),
+        None => is_early.then_some(Stages::OneByOne),
+    };
+    let terms = terms.and_then(|terms| {
+        Ok(Terms { size: terms.size.or(first(&pod.annotations, size_keys, size)?), stages, ..terms })
     });
     (GangKey { key: pod.key().beside(&name), source, uid }, terms)
 }
@@ -235,105 +246,4 @@ pub(super) fn rank_of(pod: &Meta) -> (Name, u32) {
     // The Jobs of a JobSet each count from 0.
     let job = number(&["jobset.sigs.k8s.io/job-index"]).unwrap_or_default();
     (role.cloned().unwrap_or_default(), job.saturating_mul(limits::BUNDLES_PER_GROUP as u32).saturating_add(index))
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct PodGroup {
-    pub terms: Result<Terms, String>,
-    /// How many members of some roles it needs.
-    pub roles: BTreeMap<Name, u32>,
-    pub status: GroupStatus,
-}
-
-/// The part that both schedulers' PodGroups have.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
-#[serde(default)]
-pub struct GroupStatus {
-    pub phase: Name,
-    pub running: u32,
-    pub succeeded: u32,
-    pub failed: u32,
-}
-
-/// A custom resource may hold anything, so its parts are read one by one.
-#[derive(Deserialize)]
-pub(super) struct RawPodGroup<'a> {
-    pub metadata: Meta,
-    #[serde(borrow)]
-    spec: Option<&'a RawValue>,
-    #[serde(borrow)]
-    status: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    min_member: u32,
-    min_task_member: BTreeMap<Name, u32>,
-    network_topology: Option<NetworkTopology>,
-    sub_group_policy: Vec<Spec>,
-    scheduling_policy: SchedulingPolicy,
-    scheduling_constraints: Constraints,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NetworkTopology {
-    mode: Name,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SchedulingPolicy {
-    gang: MinCount,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct MinCount {
-    min_count: u32,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Constraints {
-    topology: Vec<Level>,
-}
-
-#[derive(Deserialize)]
-struct Level {
-    key: Name,
-}
-
-impl Spec {
-    fn terms(&self, api: GroupApi, annotations: &Map) -> Result<Terms, String> {
-        let mut topologies =
-            self.sub_group_policy.iter().chain([self]).filter_map(|spec| spec.network_topology.as_ref());
-        if topologies.any(|topology| topology.mode != "soft") {
-            return Err(format!("it has a hard `networkTopology`, and stook reads no HyperNodes; use `{WITHIN}`"));
-        }
-        let within = match &self.scheduling_constraints.topology[..] {
-            [] => None,
-            [level] => Some(label(&level.key)?),
-            _ => return Err("it has several topology constraints, and stook takes one".into()),
-        };
-        let least = if api == GroupApi::Upstream { self.scheduling_policy.gang.min_count } else { self.min_member };
-        let least = least.max(self.min_task_member.values().fold(0, |sum, count| count.saturating_add(sum))).max(1);
-        let mut terms = Terms { size: Some(size(&least.to_string())?), within, ..Terms::default() };
-        let noted = Terms { size: None, ..Terms::read(annotations)? };
-        terms.merge(&noted).map_err(|fault| format!("it gives {fault}")).map(|()| terms)
-    }
-}
-
-impl PodGroup {
-    pub(super) fn read(api: GroupApi, raw: RawPodGroup<'_>) -> Self {
-        let status = raw.status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();
-        match serde_json::from_str::<Spec>(raw.spec.map_or("{}", RawValue::get)) {
-            Ok(spec) => Self { terms: spec.terms(api, &raw.metadata.annotations), roles: spec.min_task_member, status },
-            Err(fault) => {
-                let fault: String = fault.to_string().chars().take(200).collect();
-                Self { terms: Err(format!("its spec cannot be read: {fault}")), roles: BTreeMap::new(), status }
-            }
-        }
-    }
 }

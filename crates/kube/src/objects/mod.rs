@@ -5,17 +5,21 @@ mod gang;
 mod labels;
 mod node;
 mod pod;
+mod pod_group;
+mod priority;
 mod quantity;
 mod storage;
 
 use std::{collections::BTreeMap, fmt};
 
 pub use budget::Budget;
-pub use gang::{GangKey, GroupApi, GroupStatus, PodGroup, Source, Terms};
+pub use gang::{GangKey, Source, Stages, Terms};
 use jiff::Timestamp;
 pub use labels::{LabelSelector, NodeTerm, Operator, Requirement};
-pub use node::{AMD_GPU, GPU_LABEL, NVIDIA_GPU, Node, NodeObject, TAINTS_LABEL, Taint, is_mirrored};
+pub use node::{AMD_GPU, GPU_LABEL, NVIDIA_GPU, Node, NodeObject, Taint, is_mirrored};
 pub use pod::{EVICTION_MARK, Needs, NodeRules, Phase, Pod, PodSet, Spread, Term, is_port};
+pub use pod_group::{GroupApi, GroupStatus, PodGroup};
+pub use priority::PriorityClass;
 pub use quantity::{plain_number, resource};
 use serde::Deserialize;
 use stook_core::Name;
@@ -94,6 +98,7 @@ pub enum Kind {
     StorageClass,
     CsiNode,
     Budget,
+    PriorityClass,
     PodGroup(GroupApi),
     Pod,
 }
@@ -111,6 +116,7 @@ pub enum Object {
     /// How many volumes each driver can attach to the node.
     CsiNode(BTreeMap<Name, usize>),
     Budget(Budget),
+    PriorityClass(PriorityClass),
     PodGroup(Box<PodGroup>),
     Pod(Box<Pod>),
 }
@@ -129,8 +135,7 @@ impl Meta {
 }
 
 impl Kind {
-    /// Pods come last, so that all that they refer to is known by then.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Node,
         Self::Namespace,
         Self::Claim,
@@ -138,6 +143,7 @@ impl Kind {
         Self::StorageClass,
         Self::CsiNode,
         Self::Budget,
+        Self::PriorityClass,
         Self::PodGroup(GroupApi::SchedulerPlugins),
         Self::PodGroup(GroupApi::Volcano),
         Self::PodGroup(GroupApi::Upstream),
@@ -154,6 +160,7 @@ impl Kind {
             Self::StorageClass => &["/apis/storage.k8s.io/v1/storageclasses"],
             Self::CsiNode => &["/apis/storage.k8s.io/v1/csinodes"],
             Self::Budget => &["/apis/policy/v1/poddisruptionbudgets"],
+            Self::PriorityClass => &["/apis/scheduling.k8s.io/v1/priorityclasses"],
             Self::PodGroup(GroupApi::SchedulerPlugins) => &["/apis/scheduling.x-k8s.io/v1alpha1/podgroups"],
             Self::PodGroup(GroupApi::Volcano) => &["/apis/scheduling.volcano.sh/v1beta1/podgroups"],
             Self::PodGroup(GroupApi::Upstream) => {
@@ -193,9 +200,12 @@ impl Kind {
                 parse(json, |raw: &storage::RawCsiNode| &raw.metadata, |raw| Object::CsiNode(raw.spec.limits()))
             }
             Self::Budget => parse(json, |raw: &budget::RawBudget| &raw.metadata, |raw| Object::Budget(raw.into())),
+            Self::PriorityClass => {
+                parse(json, |raw: &priority::RawPriorityClass| &raw.metadata, |raw| Object::PriorityClass(raw.into()))
+            }
             Self::PodGroup(api) => parse(
                 json,
-                |raw: &gang::RawPodGroup<'_>| &raw.metadata,
+                |raw: &pod_group::RawPodGroup<'_>| &raw.metadata,
                 |raw| Object::PodGroup(PodGroup::read(api, raw).into()),
             ),
             Self::Pod => parse(json, |raw: &pod::RawPod| &raw.metadata, |raw| Object::Pod(Box::new(raw.into()))),
@@ -235,11 +245,15 @@ mod tests {
         {
             let status = json!({
                 "containerStatuses": [{"name": "c", "resources": asks(actual)}],
+                "resources": asks(actual),
                 "conditions": [{"type": "PodResizePending", "reason": reason}],
             });
-            let pod = json!({"spec": {"containers": [{"name": "c", "resources": asks(wanted)}]}, "status": status});
-            let Object::Pod(pod) = read(Kind::Pod, pod) else { panic!() };
-            assert_eq!(pod.needs.resources.get(&stook_core::Resource::Cpu).to_string(), taken);
+            let specs =
+                [json!({"containers": [{"name": "c", "resources": asks(wanted)}]}), json!({"resources": asks(wanted)})];
+            for spec in specs {
+                let Object::Pod(pod) = read(Kind::Pod, json!({"spec": spec, "status": status})) else { panic!() };
+                assert_eq!(pod.needs.resources.get(&stook_core::Resource::Cpu).to_string(), taken);
+            }
         }
     }
 }

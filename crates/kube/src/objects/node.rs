@@ -8,17 +8,26 @@ use std::{
 use itertools::Itertools;
 use serde::Deserialize;
 use stook_core::{
-    Amount, DEFAULT_NODE_TYPE, Invalid, Labels, NODE_LABEL, Name, Resource, Resources, checked_text, limits,
+    Amount, DEFAULT_NODE_TYPE, Invalid, Labels, NO_TAINTS, NODE_LABEL, Name, Resource, Resources, TAINTS_LABEL,
+    checked_text, limits,
 };
 
-use super::{Condition, Map, Meta, quantity};
+use super::{Condition, Map, Meta, is_port, quantity};
 
 pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
 pub const AMD_GPU: &str = "amd.com/gpu";
-/// Every node has it, with the taints that keep pods away. So a selector can stand for tolerations.
-pub const TAINTS_LABEL: Name = arcstr::literal!("stook/taints");
 /// On a node with GPUs: the resource by which pods ask for them.
 pub const GPU_LABEL: Name = arcstr::literal!("stook/gpu");
+
+const CORDONED: &str = "node.kubernetes.io/unschedulable";
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+/// The taints that take a node out of service, each with its words.
+const CLOSURES: [(&str, &str); 3] = [
+    (CORDONED, "cordoned in Kubernetes"),
+    (NOT_READY, "not ready in Kubernetes"),
+    (UNREACHABLE, "unreachable in Kubernetes"),
+];
 
 /// Whether a node of the scheduler's came from Kubernetes.
 pub fn is_mirrored(node: &stook_core::Node) -> bool {
@@ -64,6 +73,17 @@ pub struct Taint {
     pub effect: Name,
 }
 
+impl Taint {
+    fn no_schedule(key: &str) -> Self {
+        Self { key: key.into(), value: Name::new(), effect: arcstr::literal!("NoSchedule") }
+    }
+
+    /// Those that take a node out of service.
+    pub fn closing() -> impl Iterator<Item = Self> {
+        CLOSURES.into_iter().map(|(key, _)| Self::no_schedule(key))
+    }
+}
+
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{}:{}", self.key, if self.value.is_empty() { "" } else { "=" }, self.value, self.effect)
@@ -107,12 +127,12 @@ impl NodeObject {
     /// With those that the node controller is about to add.
     fn hard_taints(&self) -> Vec<Taint> {
         let unready = match self.readiness() {
-            Some("False") => Some("node.kubernetes.io/not-ready"),
-            Some("Unknown") => Some("node.kubernetes.io/unreachable"),
+            Some("False") => Some(NOT_READY),
+            Some("Unknown") => Some(UNREACHABLE),
             _ => None,
         };
-        let implied = unready.into_iter().chain(self.is_cordoned().then_some("node.kubernetes.io/unschedulable"));
-        let implied = implied.map(|key| Taint { key: key.into(), value: Name::new(), effect: "NoSchedule".into() });
+        let implied = unready.into_iter().chain(self.is_cordoned().then_some(CORDONED));
+        let implied = implied.map(Taint::no_schedule);
         let hard = self.taints().iter().filter(|taint| taint.effect != "PreferNoSchedule").cloned();
         hard.chain(implied).sorted().dedup().collect()
     }
@@ -127,6 +147,22 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
+}
+
+impl Node {
+    /// Why it is out of service, if it is.
+    pub fn closure(&self) -> Option<&'static str> {
+        CLOSURES.into_iter().find(|(key, _)| self.taints.iter().any(|taint| taint.key == *key)).map(|(_, why)| why)
+    }
+
+    pub fn is_closure(reason: &str) -> bool {
+        CLOSURES.iter().any(|(_, why)| *why == reason)
+    }
+
+    /// It has one of each host port.
+    pub fn capacity(&self, resource: &Resource) -> Amount {
+        if is_port(resource) { Amount::whole(1) } else { self.allocatable.get(resource) }
+    }
 }
 
 impl TryFrom<&NodeObject> for Node {
@@ -157,7 +193,7 @@ impl TryFrom<&NodeObject> for Node {
 
 fn taints_as_label(taints: &[Taint]) -> Name {
     const LONGEST: usize = 400;
-    let mut text = if taints.is_empty() { "none".into() } else { taints.iter().join("+") };
+    let mut text = if taints.is_empty() { NO_TAINTS.to_string() } else { taints.iter().join("+") };
     if text.len() > LONGEST {
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);

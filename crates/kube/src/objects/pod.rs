@@ -7,8 +7,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use stook_core::{Amount, Name, ONE, Resource, Resources, limits};
 
 use super::{
-    AMD_GPU, Condition, Document, GangKey, Key, LabelSelector, Map, NVIDIA_GPU, NodeTerm, Requirement, Taint, Terms,
-    gang,
+    AMD_GPU, Condition, Document, GangKey, Key, LabelSelector, Map, NVIDIA_GPU, NodeTerm, Requirement, Source, Taint,
+    Terms, gang,
     labels::NodeTerms,
     quantity::{self, PODS, raise},
 };
@@ -39,6 +39,8 @@ pub struct Pod {
     pub gang: GangKey,
     /// What it says of its gang, or what is wrong with that.
     pub terms: Arc<Result<Terms, String>>,
+    /// The uid of its JobSet or controller. Empty if it has neither.
+    pub owner: Name,
     pub role: Name,
     /// Its completion index, or the like.
     pub index: u32,
@@ -60,6 +62,13 @@ pub struct Pod {
 impl Pod {
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// For a pod of another scheduler's, whose gang stook only counts and may evict.
+    pub fn make_foreign(&mut self) {
+        let preemptible = self.terms.as_ref().as_ref().map_or(Some(false), |terms| terms.preemptible);
+        self.terms = Arc::new(Ok(Terms { size: Some(1), preemptible, ..Terms::default() }));
+        self.gang.source = Source::Foreign;
     }
 }
 
@@ -88,6 +97,10 @@ pub struct NodeRules {
 }
 
 impl NodeRules {
+    pub fn tolerates_all(&self, taints: &[Taint]) -> bool {
+        taints.iter().all(|taint| self.tolerates(taint))
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| {
             (toleration.effect.is_empty() || toleration.effect == taint.effect)
@@ -269,6 +282,8 @@ pub(super) struct Status {
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    allocated_resources: Map,
+    resources: Option<Requests>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -284,24 +299,27 @@ impl Container {
         self.restart_policy == "Always"
     }
 
-    /// While it is being resized, the most that it has or will have.
     fn requests(&self, status: &Status) -> Resources {
         let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-        let actual =
-            statuses.find(|other| other.name == self.name).and_then(|own| Some((own, own.resources.as_ref()?)));
-        let mut requests = quantity::resources(&self.resources.requests);
-        if let Some((own, actual)) = actual {
-            if status.condition("PodResizePending").is_some_and(|resize| resize.reason == "Infeasible") {
-                requests = Resources::default();
-            }
-            raise(&mut requests, &quantity::resources(&actual.requests));
-            raise(&mut requests, &quantity::resources(&own.allocated_resources));
-        }
-        requests
+        let own = statuses.find(|other| other.name == self.name);
+        status.most_of(&self.resources, own.and_then(|own| Some((own.resources.as_ref()?, &own.allocated_resources))))
     }
 }
 
 impl Status {
+    /// While a pod or container is being resized, the most that it has or will have. `now` is actual and allocated.
+    fn most_of(&self, wanted: &Requests, now: Option<(&Requests, &Map)>) -> Resources {
+        let mut requests = quantity::resources(&wanted.requests);
+        if let Some((actual, allocated)) = now {
+            if self.condition("PodResizePending").is_some_and(|resize| resize.reason == "Infeasible") {
+                requests = Resources::default();
+            }
+            raise(&mut requests, &quantity::resources(&actual.requests));
+            raise(&mut requests, &quantity::resources(allocated));
+        }
+        requests
+    }
+
     fn condition(&self, wanted: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == wanted)
     }
@@ -321,7 +339,9 @@ impl Spec {
         }
         self.containers.iter().for_each(|container| total.add(&container.requests(status), 1));
         raise(&mut total, &peak);
-        quantity::resources(&self.resources.requests).iter().for_each(|(resource, amount)| total.set(resource, amount));
+        let now = status.resources.as_ref().map(|actual| (actual, &status.allocated_resources));
+        let (whole, named) = (status.most_of(&self.resources, now), quantity::resources(&self.resources.requests));
+        named.iter().for_each(|(resource, _)| total.set(resource, whole.get(resource)));
         total.add(&quantity::resources(&self.overhead), 1);
         total.set(&PODS, Amount::whole(1));
         raise(&mut total, &self.ports());
@@ -431,6 +451,7 @@ impl From<RawPod> for Pod {
         let key = metadata.key();
         let (gang, terms) = gang::declared_by(&metadata, spec.scheduling_group.pod_group_name.as_ref());
         let (role, index) = gang::rank_of(&metadata);
+        let owner = gang::owner_of(&metadata).map(|(_, uid)| uid.clone()).unwrap_or_default();
         let scheduled = status.condition("PodScheduled");
         let unschedulable = scheduled.filter(|condition| condition.reason == "Unschedulable");
         Self {
@@ -439,6 +460,7 @@ impl From<RawPod> for Pod {
             scheduler: spec.scheduler_name.clone(),
             gang,
             terms: Arc::new(terms),
+            owner,
             role,
             index,
             priority: spec.priority,

@@ -10,13 +10,13 @@ mod volumes;
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashMap;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 pub use neighbours::Bond;
 use stook_core::{Amount, Labels, NODE_LABEL, Name, Rule, Selector, counted, limits};
 
 use crate::{
     cluster::Cluster,
-    objects::{Node, NodeRules, Pod, is_port},
+    objects::{Node, NodeRules, Pod},
 };
 
 /// The fences of rules that depend on the nodes alone, until a node changes.
@@ -77,10 +77,6 @@ impl Fence {
         Self { cause, label: label.clone(), rule: Rule { negated, values } }
     }
 
-    pub fn only(cause: Cause, node: &Name) -> Self {
-        Self::new(cause, &NODE_LABEL, false, [node])
-    }
-
     fn admits(&self, labels: &Labels) -> bool {
         passes(&self.rule, labels.get(&self.label))
     }
@@ -97,6 +93,15 @@ pub struct Company<'a> {
     pub fellows: &'a [&'a Pod],
     /// Others are placed before it, so today's counts say nothing of where spread will let it go.
     pub follows: bool,
+    pub scope: Scope<'a>,
+}
+
+/// The nodes about which a fence must be right.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    /// That takes no pass over the others.
+    Only(&'a Node),
 }
 
 impl Cluster {
@@ -116,7 +121,7 @@ impl Cluster {
     /// For a pod without an obstacle.
     pub fn fences(&self, pod: &Pod, company: Company<'_>) -> Vec<Fence> {
         let mut fences = self.node_fences(&pod.needs.nodes);
-        fences.extend(self.volume_fences(pod));
+        fences.extend(self.volume_fences(pod, company.scope));
         self.add_neighbour_fences(pod, company, &mut fences);
         fences
     }
@@ -124,40 +129,64 @@ impl Cluster {
     /// Whether the pod, which must have no seat, may be bound to `node` now. Only the `minded` rules are checked.
     pub fn admits(&self, pod: &Pod, node: &str, minded: impl Fn(Cause) -> bool) -> bool {
         let Some(node) = self.node(node).filter(|_| self.obstacle(pod).is_none()) else { return false };
-        let fences = self.fences(pod, Company { fellows: &[pod], follows: false });
+        let fences =
+            self.fences(pod, Company { fellows: &[pod], follows: !minded(Cause::Spread), scope: Scope::Only(node) });
         let load = self.load(&node.name, |_| true);
-        let has_room = pod.needs.resources.iter().all(|(resource, asked)| {
-            let capacity = if is_port(resource) { Amount::whole(1) } else { node.allocatable.get(resource) };
-            asked.0 <= capacity.0 - load.get(resource).0
-        });
+        let has_room = pod
+            .needs
+            .resources
+            .iter()
+            .all(|(resource, asked)| asked.0 <= node.capacity(resource).0 - load.get(resource).0);
         has_room && fences.iter().all(|fence| !minded(fence.cause) || fence.admits(&node.labels))
     }
 
+    fn nodes_in<'a>(&'a self, scope: Scope<'a>) -> impl Iterator<Item = &'a Node> + Clone {
+        match scope {
+            Scope::All => Either::Left(self.nodes()),
+            Scope::Only(node) => Either::Right(std::iter::once(node)),
+        }
+    }
+
     /// Keeps to the values of `label` that pass. `None` if every node does.
-    fn fence_values(&self, cause: Cause, label: &Name, passes: impl Fn(Option<&Name>) -> bool) -> Option<Fence> {
-        let (values, negated) = (self.nodes().map(|node| node.labels.get(label)), passes(None));
+    fn fence_values(
+        &self,
+        cause: Cause,
+        scope: Scope<'_>,
+        label: &Name,
+        passes: impl Fn(Option<&Name>) -> bool,
+    ) -> Option<Fence> {
+        let (values, negated) = (self.nodes_in(scope).map(|node| node.labels.get(label)), passes(None));
         let listed = values.clone().flatten().filter(|value| passes(Some(value)) != negated);
         (!values.clone().all(&passes))
             .then(|| Fence::new(cause, label, negated, listed))
-            .and_then(|fence| self.exact(fence))
+            .and_then(|fence| self.exact(scope, fence))
     }
 
     /// By names, if a selector would take one of its values for the short name of another.
-    fn exact(&self, fence: Fence) -> Option<Fence> {
+    fn exact(&self, scope: Scope<'_>, fence: Fence) -> Option<Fence> {
         let agrees = |node: &Node| fence.rule.matches(node.labels.get(&fence.label)) == fence.admits(&node.labels);
-        if self.nodes().all(agrees) {
+        if self.nodes_in(scope).all(agrees) {
             Some(fence)
         } else {
-            self.fence_nodes(fence.cause, |node| fence.admits(&node.labels))
+            self.fence_nodes(fence.cause, scope, |node| fence.admits(&node.labels))
         }
     }
 
     /// Keeps to the nodes that pass, by the shorter list of names. `None` if every node does.
-    fn fence_nodes(&self, cause: Cause, passes: impl Fn(&Node) -> bool) -> Option<Fence> {
-        let (good, bad): (Vec<&Node>, Vec<&Node>) = self.nodes().partition(|node| passes(node));
+    fn fence_nodes(&self, cause: Cause, scope: Scope<'_>, passes: impl Fn(&Node) -> bool) -> Option<Fence> {
+        let (good, bad): (Vec<&Node>, Vec<&Node>) = self.nodes_in(scope).partition(|node| passes(node));
         let negated = bad.len() < good.len() && bad.len() <= limits::VALUES_PER_RULE;
         let listed = if negated { &bad } else { &good }.iter().map(|node| &node.name);
         (!bad.is_empty()).then(|| Fence::new(cause, &NODE_LABEL, negated, listed))
+    }
+
+    /// Keeps a pod where it stands to its fellows as it does on `node`: to the same values of `topologies`.
+    pub fn pin(&self, pod: &Pod, node: &Name, topologies: &[&Name]) -> Vec<Fence> {
+        let is_loose = pod.needs.claims.is_empty() && !topologies.is_empty();
+        let same =
+            |label: &&Name| Some(Fence::new(Cause::Fellows, label, false, [self.node(node)?.labels.get(label)?]));
+        let domains = topologies.iter().map(same).collect::<Option<Vec<_>>>().filter(|_| is_loose);
+        domains.unwrap_or_else(|| vec![Fence::new(Cause::Fellows, &NODE_LABEL, false, [node])])
     }
 
     /// A selector for the nodes within all the fences.
@@ -168,7 +197,8 @@ impl Cluster {
         }
         written(rules).unwrap_or_else(|| {
             // Some value or key is not of the kind that a selector can hold, but names are.
-            let named = self.fence_nodes(Cause::NodeAffinity, |node| fences.iter().all(|any| any.admits(&node.labels)));
+            let named = self
+                .fence_nodes(Cause::NodeAffinity, Scope::All, |node| fences.iter().all(|any| any.admits(&node.labels)));
             let capped = |Fence { rule, .. }: Fence| Rule {
                 values: rule.values.iter().take(limits::VALUES_PER_RULE).cloned().collect(),
                 ..rule
@@ -185,30 +215,20 @@ impl Cluster {
 
     /// How many nodes each kind of rule is the first to rule out, in words. `None` if none is.
     pub fn tally(&self, fences: &[Fence]) -> Option<String> {
-        let mut causes = BTreeMap::<Cause, (usize, &Node)>::new();
+        let mut causes = BTreeMap::<Cause, Vec<&Node>>::new();
         for node in self.nodes().take_while(|_| !fences.is_empty()) {
-            if let Some(cause) =
-                fences.iter().filter(|fence| !fence.admits(&node.labels)).map(|fence| fence.cause).min()
-            {
-                let (count, first) = causes.entry(cause).or_insert((0, node));
-                *count += 1;
-                *first = if node.name < first.name { node } else { *first };
-            }
+            let first = fences.iter().filter(|fence| !fence.admits(&node.labels)).map(|fence| fence.cause).min();
+            first.into_iter().for_each(|cause| causes.entry(cause).or_default().push(node));
         }
-        let parts = causes.iter().enumerate().map(|(position, (cause, (count, first)))| {
-            let verb = if position > 0 {
-                ""
-            } else if *count == 1 {
-                " is ruled out"
-            } else {
-                " are ruled out"
+        let parts = causes.iter().enumerate().map(|(position, (cause, nodes))| {
+            let verb = match (position, nodes.len()) {
+                (0, 1) => " is ruled out",
+                (0, _) => " are ruled out",
+                _ => "",
             };
-            let example = if *cause == Cause::Taint {
-                format!(" ({})", first.taints.iter().take(3).join(", "))
-            } else {
-                String::new()
-            };
-            format!("{count}{verb} {}{example}", cause.wording())
+            let taints = || nodes.iter().flat_map(|node| &node.taints).sorted_unstable().dedup().take(3).join(", ");
+            let example = if *cause == Cause::Taint { format!(" ({})", taints()) } else { String::new() };
+            format!("{}{verb} {}{example}", nodes.len(), cause.wording())
         });
         (!causes.is_empty()).then(|| format!("Of {}, {}.", counted(self.nodes().len(), "node"), parts.format(", ")))
     }

@@ -4,11 +4,13 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 use stook_core::{Layout, Name, Strategy};
 
-use super::{Cause, Company, Fence};
+use super::{Cause, Company, Fence, Scope};
 use crate::{
     cluster::{Cluster, Counts},
     objects::{Needs, Node, Pod, Spread, Term},
 };
+
+const HOST_LABEL: &str = "kubernetes.io/hostname";
 
 /// How the pods that are placed together depend on each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,45 +25,83 @@ impl Needs {
     pub fn minds_neighbours(&self) -> bool {
         !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
     }
+
+    /// The node labels by which its rules between pods go.
+    pub fn topologies(&self) -> impl Iterator<Item = &Name> {
+        let terms = self.affinity.iter().chain(&self.anti_affinity).chain(self.spread.iter().map(|one| &one.term));
+        terms.map(|term| &term.topology)
+    }
 }
 
 impl Cluster {
     pub(super) fn add_neighbour_fences(&self, pod: &Pod, company: Company<'_>, fences: &mut Vec<Fence>) {
         let Needs { affinity, anti_affinity, spread, .. } = &*pod.needs;
         let spreads = spread.iter().filter_map(|one| match company.follows {
-            true => self.fence_values(Cause::Spread, &one.term.topology, |value| value.is_some()),
-            false => self.spread_fence(pod, one, fences),
+            true => self.fence_values(Cause::Spread, company.scope, &one.term.topology, |value| value.is_some()),
+            false => self.spread_fence(pod, one, company.scope, fences),
         });
         let spreads = spreads.collect_vec();
         fences.extend(spreads);
 
-        let near = affinity.iter().map(|term| self.domains_fence(Cause::PodAffinity, term, false)).collect_vec();
+        let near = affinity.iter().map(|term| self.near_fence(term)).collect_vec();
         // The first of the pods that want to be together may go anywhere.
         let is_first = near.iter().all(|fence| fence.rule.values.is_empty())
             && affinity.iter().any(|term| company.fellows.iter().any(|fellow| self.includes(&term.pods, fellow)));
         fences.extend(near.into_iter().filter_map(|fence| match is_first {
-            true => self.fence_values(Cause::PodAffinity, &fence.label, |value| value.is_some()),
+            true => self.fence_values(Cause::PodAffinity, company.scope, &fence.label, |value| value.is_some()),
             false => Some(fence),
         }));
 
-        let apart = anti_affinity.iter().map(|term| self.domains_fence(Cause::AntiAffinity, term, true));
+        let apart = anti_affinity.iter().map(|Term { pods, topology }| {
+            let is_rival = |other: &Pod| self.includes(pods, other);
+            let taken = self.with_counts(pods, |counts| self.taken(pod, topology, counts, company.scope, is_rival));
+            Fence::new(Cause::AntiAffinity, topology, true, taken)
+        });
         let repelled = self.repelling(pod).map(|(term, counts)| {
-            Fence::new(Cause::Repelled, &term.topology, true, self.domains(&term.topology, counts))
+            let is_rival = |other: &Pod| other.needs.anti_affinity.contains(term);
+            Fence::new(
+                Cause::Repelled,
+                &term.topology,
+                true,
+                self.taken(pod, &term.topology, counts, company.scope, is_rival),
+            )
         });
         fences.extend(apart.chain(repelled).filter(|fence| !fence.rule.values.is_empty()));
     }
 
-    /// The values of `label` on the nodes that have any of the pods.
-    fn domains<'a>(&'a self, label: &Name, counts: &Counts) -> Vec<&'a Name> {
-        counts.keys().filter_map(|node| self.node(node)?.labels.get(label)).collect()
+    fn near_fence(&self, Term { pods, topology }: &Term) -> Fence {
+        self.with_counts(pods, |counts| {
+            let domains = counts.keys().filter_map(|node| self.node(node)?.labels.get(topology));
+            Fence::new(Cause::PodAffinity, topology, false, domains.unique())
+        })
     }
 
-    fn domains_fence(&self, cause: Cause, Term { pods, topology }: &Term, negated: bool) -> Fence {
-        Fence::new(cause, topology, negated, self.with_counts(pods, |counts| self.domains(topology, counts)))
+    /// The domains from which the rivals that `counts` has keep the pod.
+    ///
+    /// A node that it could not share with them anyway is left to the count of room, so it can be held or cleared.
+    fn taken(
+        &self,
+        pod: &Pod,
+        topology: &Name,
+        counts: &Counts,
+        scope: Scope<'_>,
+        is_rival: impl Fn(&Pod) -> bool,
+    ) -> Vec<&Name> {
+        let could_share = |node: &Node, other: &Pod| {
+            let mut asks = pod.needs.resources.iter();
+            asks.all(|(resource, asked)| asked.0 <= node.capacity(resource).0 - other.needs.resources.get(resource).0)
+        };
+        let matters = |node: &&Node| match scope {
+            Scope::Only(only) => only.labels.get(topology) == node.labels.get(topology),
+            Scope::All if *topology != HOST_LABEL => true,
+            Scope::All => self.residents(&node.name).any(|other| is_rival(&other.pod) && could_share(node, &other.pod)),
+        };
+        let nodes = counts.keys().filter_map(|node| self.node(node)).filter(matters);
+        nodes.filter_map(|node| node.labels.get(topology)).collect()
     }
 
     /// `fences` has those of the pod's rules on nodes.
-    fn spread_fence(&self, pod: &Pod, spread: &Spread, fences: &[Fence]) -> Option<Fence> {
+    fn spread_fence(&self, pod: &Pod, spread: &Spread, scope: Scope<'_>, fences: &[Fence]) -> Option<Fence> {
         let Term { pods, topology } = &spread.term;
         let is_minded = |fence: &&Fence| match fence.cause {
             Cause::NodeAffinity => spread.minds_affinity,
@@ -83,7 +123,7 @@ impl Cluster {
         });
         let least = domains.values().min().copied().filter(|_| domains.len() >= spread.min_domains).unwrap_or(0);
         let own = usize::from(self.includes(pods, pod));
-        self.fence_values(Cause::Spread, topology, |value| {
+        self.fence_values(Cause::Spread, scope, topology, |value| {
             value.is_some_and(|domain| domains.get(domain).unwrap_or(&0) + own <= least + spread.max_skew)
         })
     }

@@ -4,7 +4,7 @@ use hashbrown::HashSet;
 use itertools::Itertools;
 use stook_core::Name;
 
-use super::{Cause, Fence};
+use super::{Cause, Fence, Scope};
 use crate::{
     cluster::{Choice, Cluster},
     objects::{Claim, Key, Node, Pod, StorageClass, Volume},
@@ -24,25 +24,25 @@ struct Late<'a> {
 }
 
 impl Cluster {
-    pub(super) fn volume_fences(&self, pod: &Pod) -> Vec<Fence> {
+    pub(super) fn volume_fences(&self, pod: &Pod, scope: Scope<'_>) -> Vec<Fence> {
         let mut fences = Vec::new();
         if pod.needs.claims.is_empty() {
             return fences;
         }
         let claims = pod.needs.claims.iter().filter_map(|name| self.storage.claims.get(&pod.key.beside(name)));
         for volume in claims.filter_map(|claim| self.storage.volumes.get(&claim.volume)) {
-            fences.extend(volume.affinity.iter().flat_map(|terms| self.term_fences(Cause::Volume, terms)));
+            fences.extend(volume.affinity.iter().flat_map(|terms| self.term_fences(Cause::Volume, scope, terms)));
             for (label, zones) in ZONE_LABELS.iter().filter_map(|label| volume.labels.get_key_value(*label)) {
                 let passes = |zone: Option<&Name>| zone.is_none_or(|zone| zones.split("__").any(|other| zone == other));
-                fences.extend(self.fence_values(Cause::Volume, label, passes));
+                fences.extend(self.fence_values(Cause::Volume, scope, label, passes));
             }
         }
         let late = self.late_claims(pod);
         if !late.is_empty() {
-            fences.extend(self.fence_nodes(Cause::Volume, |node| choose(&late, node).is_some()));
+            fences.extend(self.fence_nodes(Cause::Volume, scope, |node| choose(&late, node).is_some()));
         }
         let own = self.attachments(pod).collect_vec();
-        fences.extend(self.fence_nodes(Cause::AttachLimit, |node| self.can_attach(&own, node)));
+        fences.extend(self.fence_nodes(Cause::AttachLimit, scope, |node| self.can_attach(&own, node)));
         fences
     }
 

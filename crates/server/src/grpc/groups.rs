@@ -82,7 +82,11 @@ impl Groups for Api {
             let (asker, time_is_up) = (caller.clone(), Instant::now() >= deadline);
             let look = move |engine: &mut Engine| {
                 let group = engine.find_group(&asker, &group)?;
-                let waits = if ended { !group.is_over() } else { group.is_short() || group.job_waits() };
+                let waits = if ended {
+                    !group.is_over()
+                } else {
+                    group.is_short() || group.job_waits() || group.is_held_back()
+                };
                 Ok(match waits && !time_is_up {
                     true => Err((group.id, engine.wake_on(Topic::Change(Key::Group(group.id))))),
                     false => Ok(engine.see(&asker, group, Duration::ZERO)),

@@ -82,19 +82,24 @@ impl Supervisor {
                 Ok(term.clone())
             }
             Role::Stopped => Err(Failure::ShuttingDown),
-            _ if self.stand_in.get().is_some() => Err(Failure::CannotStore),
+            _ if self.stand_in.get().is_some() && self.elected().is_none() => Err(Failure::CannotStore),
             _ if self.is_alone() => Err(Failure::Loading),
             _ => {
-                let leader = self.election.as_ref().and_then(|election| election.leader()).or(self.store()?.leader());
+                let leader = self.elected().or(self.store()?.leader());
                 Err(Failure::NotLeader(leader.filter(|address| !address.is_empty())))
             }
         }
     }
 
+    /// The address of another server that has won the front end's election.
+    fn elected(&self) -> Option<String> {
+        self.election.as_ref()?.leader()
+    }
+
     /// What reads should go to in place of the term, while the store takes no writes.
     pub fn stand_in(&self) -> Option<Arc<Stored>> {
         _ = self.term();
-        self.stand_in.get()
+        self.stand_in.get().filter(|_| self.elected().is_none())
     }
 
     pub fn stop(&self) {
@@ -157,6 +162,7 @@ impl Supervisor {
                 matches!(fault.downcast_ref::<Error>(), Some(Error::Failed(_) | Error::Doubtful(_)))
             });
             self.failed.store(unwritten, Ordering::Relaxed);
+            self.election.iter().filter(|_| unwritten).for_each(|election| election.step_aside());
             self.stand_in.make_way_for(&term);
             self.assume(Role::Loading);
             if let Err(fault) = outcome {

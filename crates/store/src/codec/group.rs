@@ -31,6 +31,7 @@ pub fn encode(group: &Group) -> pb::Group {
         updated_at,
         dropped_generation,
         eviction,
+        held_back,
         job,
     } = group;
     let (state, state_since, removal_cause) = match *state {
@@ -67,6 +68,7 @@ pub fn encode(group: &Group) -> pb::Group {
             for_group: Some(parts::group_name(for_group)),
             ground: ground.code(),
         }),
+        held_back: text(held_back),
         job: job.as_deref().map(super::job::encode),
     }
 }
@@ -162,6 +164,7 @@ impl Decoder {
             updated_at: stored.updated_at.map(Time),
             dropped_generation: stored.dropped_generation,
             eviction,
+            held_back: stored.held_back.into(),
             job: stored.job.map(|job| self.job(job).map(Arc::new)).transpose()?,
         })
     }

@@ -46,6 +46,7 @@ pub fn group(id: u64, size: u32) -> Group {
         extending_from: None,
         updated_at: None,
         dropped_generation: 0,
+        held_back: "".into(),
         eviction: None,
         job: None,
     }
@@ -285,6 +286,7 @@ fn groups() -> impl Iterator<Item = Group> {
         extending_from: None,
         updated_at: None,
         dropped_generation: 0,
+        held_back: "".into(),
         eviction: None,
         job: None,
     });

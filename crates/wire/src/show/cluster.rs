@@ -166,6 +166,7 @@ pub fn status(status: &Status, explanations: &[Option<Explanation>]) -> v1::Stat
         silent_count: status.silent_count,
         reconnecting_count: status.reconnecting_count,
         drained_count: status.drained_count,
+        tainted_count: status.tainted_count,
         autoscaler_connected: status.autoscaler_connected,
         ..Default::default()
     }

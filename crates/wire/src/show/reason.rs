@@ -102,6 +102,7 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::Job(JobReason::Declined { nodes, .. }) => {
             (Kind::Declined, v1::Reason { nodes: names(&nodes.first), ..none() })
         }
+        Reason::HeldBack { .. } => (Kind::HeldBack, none()),
         Reason::Autoscaler => (Kind::Autoscaler, none()),
         Reason::TryFewerBundles { fit, asked, .. } => (Kind::TryFewerBundles, figures("", asked, fit)),
         Reason::TrySmallerBundles { resource, fit, asked, .. } => {

@@ -97,8 +97,11 @@ fn candidate(
             return None;
         }
     };
-    let narrowest =
-        if level == Level::Leaving { Victims::Stoppable } else { use_of(scene.ledger, fleet, group, tenure.keep) };
+    let narrowest = if level == Level::Leaving && !group.is_mirror() {
+        Victims::Stoppable
+    } else {
+        use_of(scene.ledger, fleet, group, tenure.keep)
+    };
     if narrowest < asker.victims {
         obstacles.shield(Time::NEVER);
         return None;

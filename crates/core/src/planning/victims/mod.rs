@@ -35,7 +35,8 @@ type Bound = (Level, Work);
 /// The narrowest choice of victims that includes the group's bundles from `keep` on.
 pub fn use_of(ledger: &Ledger, fleet: &Fleet, group: &Group, keep: u32) -> Victims {
     if group.is_mirror() {
-        return Victims::Stoppable;
+        // See `Mirror::leaving`.
+        return if group.priority < group.spec.priority { Victims::Leaving } else { Victims::Stoppable };
     }
     let hosts = group.seats.iter().skip(keep as usize).filter_map(|seat| seat.host.as_ref());
     let mut narrowest = Victims::Unused;

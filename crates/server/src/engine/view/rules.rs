@@ -86,6 +86,7 @@ impl Veil for Arc<Group> {
             updated_at: _,
             dropped_generation: _,
             eviction,
+            held_back: _,
             job,
         } = &**self;
         let GroupSpec {
@@ -332,6 +333,7 @@ impl Veil for Status {
             silent_count: _,
             reconnecting_count: _,
             drained_count: _,
+            tainted_count: _,
             autoscaler_connected: _,
         } = self;
         waiting.veil(caller);
@@ -477,6 +479,7 @@ impl Veil for Reason {
             | Draining { nodes: _, reason: _, deadline: _, fate: _ }
             | OnSilentNodes { nodes: _ }
             | Autoscaler
+            | HeldBack { why: _ }
             | Job(JobReason::BacksOff { at: _, wait: _ } | JobReason::Declined { nodes: _, why: _ })
             | TryFewerBundles { shape: _, fit: _, asked: _, free: _ }
             | TrySmallerBundles { resource: _, fit: _, asked: _, free: _ }
