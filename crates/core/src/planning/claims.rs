@@ -68,6 +68,8 @@ pub struct Claim {
     pub asks: Totals,
     /// What it will add to the work that cannot be evicted, and that no guarantee covers.
     pub firm: Totals,
+    /// It waits for its namespace to hold less, and will then take lent room back.
+    pub awaits_guarantee: bool,
     /// Others are being evicted for it, so it binds everyone. Any other claim is a *hold*, and binds those behind it.
     pub promised: bool,
     /// The soonest that the group could start.
@@ -90,6 +92,7 @@ impl Claim {
             rank: asker.rank,
             asks: asker.asks.clone(),
             firm: if !asker.evictable && asker.rank.beyond_guarantee { asker.asks.clone() } else { Totals::default() },
+            awaits_guarantee: false,
             promised: false,
             from: Time::default(),
             sure: false,
@@ -117,7 +120,9 @@ impl Claim {
             true => self.rank.among_its_own() < asker.rank.among_its_own(),
             false => self.rank < asker.rank,
         };
-        self.group() != asker.group() && (self.promised || asker.gives_way_at > self.from && ahead())
+        // A guest would keep it beyond the guarantee.
+        let gone_at = if self.awaits_guarantee { asker.end } else { asker.gives_way_at };
+        self.group() != asker.group() && (self.promised || gone_at > self.from && ahead())
     }
 }
 

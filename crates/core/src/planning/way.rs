@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Claim, Scene, WhatIf, victims::Wish};
 use crate::{
-    GroupId,
+    GroupId, Total,
     placement::{Demand, Draft, NodeSet, When, World},
     policy::{Asker, Pledges, Shortage, Victims},
     state::{
@@ -54,19 +54,24 @@ impl Scene<'_> {
             true => Pledges { own: true, cleared: !asker.awaits_victims, ..Pledges::default() },
             false => self.pledges(asker),
         };
-        match self.policy.over_guarantees(asker, &pledges) {
+        let mut over_own = self.policy.over_own_guarantee(asker, &pledges.guarantee);
+        let kept = over_own.find(|short| pledges.guarantee.get(&short.resource) > Total::ZERO);
+        match kept.or_else(|| self.policy.over_guarantees(asker, &pledges)) {
             Some(shortage) => Err(shortage),
             None => Ok(self.policy.over_quota(asker, &pledges).collect()),
         }
     }
 
     /// What the claims that bind `asker` keep of the limits that apply to it. The shares count promised quota themselves.
-    fn pledges(&self, asker: &Asker) -> Pledges {
+    pub fn pledges(&self, asker: &Asker) -> Pledges {
         let mut pledges = Pledges::default();
         let mut add = |own: bool| {
             for claim in self.claims.against(asker, own).filter(|claim| !(own && claim.promised)) {
                 self.meter.charge(2);
                 if own { &mut pledges.quota } else { &mut pledges.firm }.add(claim.pledge(own), 1);
+                if own && claim.awaits_guarantee {
+                    pledges.guarantee.add(&claim.asks, 1);
+                }
             }
         };
         add(true);

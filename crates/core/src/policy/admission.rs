@@ -1,6 +1,6 @@
 //! Whether a namespace may have more: its own quota, and what is guaranteed to the others.
 
-use super::{Asker, Policy, Threshold};
+use super::{Asker, Policy, Slivers, Threshold, shares::Tab};
 use crate::{Name, Refusal, Resource, Total, Totals};
 
 /// What the holds that bind an asker have claimed.
@@ -8,6 +8,8 @@ use crate::{Name, Refusal, Resource, Total, Totals};
 pub struct Pledges {
     /// In the asker's namespace.
     pub quota: Totals,
+    /// The part of that for groups which wait to be within the guarantee. For their sake it acts as a quota.
+    pub guarantee: Totals,
     /// In any namespace, for work that cannot be evicted and is beyond its guarantee.
     pub firm: Totals,
     /// The asker has a promise, so its own part is among what is coming.
@@ -16,9 +18,20 @@ pub struct Pledges {
     pub cleared: bool,
 }
 
+/// A limit on what may be held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cap {
+    Quota,
+    /// The namespace's own, for a group that would take lent room back.
+    Guarantee,
+    /// What others' guarantees leave to work that cannot be evicted.
+    Unguaranteed,
+}
+
 /// By what a request would pass a limit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Shortage {
+    pub cap: Cap,
     pub resource: Resource,
     pub asked: Total,
     pub held: Total,
@@ -30,6 +43,11 @@ pub struct Shortage {
 impl Shortage {
     pub fn excess(&self) -> Total {
         Total(self.asked.0 + self.held.0 + self.claimed.0 - self.limit.0)
+    }
+
+    /// Whether only the asker's own namespace counts against the limit.
+    pub fn is_own(&self) -> bool {
+        self.cap != Cap::Unguaranteed
     }
 
     /// No end of other work would help.
@@ -50,20 +68,10 @@ impl Policy {
 
     /// If not, `over_quota` and `over_guarantees` find nothing.
     pub fn limits_apply(&self, asker: &Asker) -> bool {
-        self.shares.limits(&asker.namespace).is_some_and(|limits| !limits.quota.0.is_empty())
+        self.shares
+            .limits(&asker.namespace)
+            .is_some_and(|limits| !limits.quota.0.is_empty() || !limits.guarantee.0.is_empty())
             || self.shares.any_guarantee() && !asker.evictable
-    }
-
-    /// How many more groups that each ask for so much the quota allows.
-    pub fn allowance(&self, namespace: &Name, asks: &Totals) -> u32 {
-        let team = self.shares.team(namespace).and_then(|team| Some((team, team.limits.as_ref()?)));
-        let allowed =
-            team.into_iter().flat_map(|(team, limits)| {
-                limits.quota.0.iter().filter_map(|(resource, limit)| {
-                    (limit.0 - team.tab(resource).held.0).checked_div(asks.get(resource).0)
-                })
-            });
-        allowed.fold(u32::MAX.into(), i128::min).max(0) as u32
     }
 
     /// For each resource of the quota, what is neither held nor promised.
@@ -78,12 +86,13 @@ impl Policy {
 
     /// A quick test that claims can only make stricter. It passes whenever evictions might free the quota.
     pub fn may_allow(&self, namespace: &Name, asks: &Totals, threshold: Threshold) -> bool {
-        self.allowance(namespace, asks) > 0
-            || self
-                .shares
-                .team(namespace)
-                .and_then(|team| team.placed.first())
-                .is_some_and(|(lowest, _)| *lowest < threshold)
+        let Some(team) = self.shares.team(namespace) else { return true };
+        let allows = |(resource, limit): &(Resource, Total)| {
+            let asked = asks.get(resource);
+            asked == Total::ZERO || team.tab(resource).held.0 + asked.0 <= limit.0
+        };
+        team.limits.iter().flat_map(|limits| &limits.quota.0).all(allows)
+            || team.placed.first().is_some_and(|(lowest, _)| *lowest < threshold)
     }
 
     /// Each resource in which the asker would pass its quota.
@@ -103,9 +112,28 @@ impl Policy {
                 Pledges { own: true, .. } => tab.coming.0 - asked.0,
                 _ => tab.coming.0 + mending() + pledges.quota.get(resource).0,
             });
-            let shortage = Shortage { resource: resource.clone(), asked, held: tab.held, claimed, limit: *limit };
+            let shortage =
+                Shortage { cap: Cap::Quota, resource: resource.clone(), asked, held: tab.held, claimed, limit: *limit };
             (shortage.excess() > Total::ZERO).then_some(shortage)
         })
+    }
+
+    /// Each resource in which the asker would pass its own guarantee, beside what is `pledged` of it.
+    pub fn over_own_guarantee<'a>(
+        &'a self,
+        asker: &'a Asker,
+        pledged: &'a Totals,
+    ) -> impl Iterator<Item = Shortage> + 'a {
+        let shortage = |(resource, limit, tab): (&Resource, Total, Tab)| Shortage {
+            cap: Cap::Guarantee,
+            resource: resource.clone(),
+            asked: asker.asks.get(resource),
+            held: tab.held,
+            claimed: Total(tab.coming.0 + pledged.get(resource).0),
+            limit,
+        };
+        let shortages = self.shares.guarantee(&asker.namespace).map(shortage);
+        shortages.filter(|short| short.asked > Total::ZERO && short.excess() > Total::ZERO)
     }
 
     /// The first resource in which work that cannot be evicted would take what is guaranteed to another namespace.
@@ -118,31 +146,31 @@ impl Policy {
             let own = self.shares.guarantee(&asker.namespace).find(|(other, ..)| *other == resource);
             let (guaranteed, unfilled) = own.map_or((0, 0), |(_, most, tab)| (most.0, (most.0 - tab.firm.0).max(0)));
             let to_others = supply.scaled(supply.promised).0 - guaranteed;
+            let spoilt =
+                |beside: Slivers| if *resource == Resource::Gpu { beside.plus(asker.slivers, 1).least().0 } else { 0 };
+            let own_slivers = self.shares.team(&asker.namespace).map(|team| team.slivers).unwrap_or_default();
             // Its own namespace's holders keep their part of the guarantee, as they do of the quota.
-            if asked.0 + pledges.quota.get(resource).0 <= unfilled || to_others <= 0 {
+            if asked.0 + spoilt(own_slivers) + pledges.quota.get(resource).0 <= unfilled || to_others <= 0 {
                 return None;
             }
             let kept_for_others = self.shares.unfilled(resource).0 - unfilled;
-            let spoilt = |slivers: Total| if *resource == Resource::Gpu { slivers.0 } else { 0 };
+            let (alone, with_all) = (spoilt(Slivers::default()), spoilt(self.shares.slivers));
             let shortage = Shortage {
+                cap: Cap::Unguaranteed,
                 resource: resource.clone(),
                 asked,
-                held: Total(
-                    supply.firm.0 + spoilt(self.shares.slivers) + supply.outside.0 + kept_for_others - to_others,
-                ),
+                held: Total(supply.firm.0 + with_all - alone + supply.outside.0 + kept_for_others - to_others),
                 claimed: pledges.firm.get(resource),
-                limit: Total(supply.capacity.0 - to_others - spoilt(asker.slivers)),
+                limit: Total(supply.capacity.0 - to_others - alone),
             };
             // Where the others' own firm work fills their guarantees, it is only room that lacks.
             (shortage.excess() > Total::ZERO && (kept_for_others > 0 || shortage.is_final())).then_some(shortage)
         })
     }
 
-    /// The limit that the asker would pass even if nothing else ran, and whether that is its quota.
-    pub fn final_shortage(&self, asker: &Asker) -> Option<(Shortage, bool)> {
+    /// The limit that the asker would pass even if nothing else ran.
+    pub fn final_shortage(&self, asker: &Asker) -> Option<Shortage> {
         let none = Pledges::default();
-        let quota = self.over_quota(asker, &none).find(Shortage::is_final).map(|shortage| (shortage, true));
-        quota
-            .or_else(|| self.over_guarantees(asker, &none).filter(Shortage::is_final).map(|shortage| (shortage, false)))
+        self.over_quota(asker, &none).chain(self.over_guarantees(asker, &none)).find(Shortage::is_final)
     }
 }

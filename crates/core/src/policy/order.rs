@@ -2,11 +2,8 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::{
-    Policy, Team, Threshold,
-    shares::{sliver, slivers},
-};
-use crate::{Group, GroupId, GroupState, Name, Resource, Time, Total, Totals, Want};
+use super::{Policy, Slivers, Team, Threshold};
+use crate::{Group, GroupId, GroupState, Name, Resource, Time, Totals, Want};
 
 /// A time limit puts a group back by this many times its length, so that short work passes long work.
 const SETBACK_PER_LIMIT: u32 = 10;
@@ -175,8 +172,7 @@ pub struct Asker {
     pub namespace: Name,
     pub rank: Rank,
     pub asks: Totals,
-    /// What its fractions would spoil of their GPUs.
-    pub slivers: Total,
+    pub slivers: Slivers,
     /// When it would be gone again, if it started now.
     pub end: Time,
     /// When it would be gone, or could be made to go. A hold that starts no sooner does not bind it.
@@ -208,6 +204,12 @@ impl Asker {
         let precedence = Precedence { had: u64::MAX, ..self.rank.precedence };
         let ticket = Ticket { turn: Time::NEVER, ..self.rank.ticket };
         Self { rank: Rank { tier, precedence, ticket, ..self.rank }, ..self.clone() }
+    }
+
+    /// The same, once its namespace holds so little that the guarantee covers it.
+    #[must_use]
+    pub fn entitled(&self) -> Self {
+        Self { rank: Rank { beyond_guarantee: false, ..self.rank }, ..self.clone() }
     }
 
     /// The same, as one who would not be evicted to make way.
@@ -246,7 +248,9 @@ impl Policy {
             namespace: spec.namespace.clone(),
             rank: Rank { beyond_guarantee, tier, precedence, ticket },
             asks,
-            slivers: slivers(group, group.wanted(), |indices| indices.len() as u32 - group.placed_among(indices)),
+            slivers: Slivers::of_bundles(group, group.wanted(), |indices| {
+                indices.len() as u32 - group.placed_among(indices)
+            }),
             end,
             gives_way_at,
             evictable: spec.preemptible || tier.spare,
@@ -268,7 +272,7 @@ impl Policy {
         Asker {
             namespace: namespace.clone(),
             rank,
-            slivers: sliver(asks.get(&Resource::Gpu)),
+            slivers: Slivers::of(asks.get(&Resource::Gpu).clamped()),
             asks,
             end,
             gives_way_at: end,

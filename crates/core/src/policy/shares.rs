@@ -6,7 +6,6 @@ use std::{
     cell::Cell,
     collections::{BTreeMap, BTreeSet},
     f64::consts::LN_2,
-    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -15,10 +14,10 @@ use hashbrown::HashMap;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::Threshold;
+use super::{Slivers, Threshold};
 use crate::{
-    Amount, Fairness, Group, GroupId, GroupState, Lease, Name, Namespace, ONE, Resource, Resources, ScaledGuarantees,
-    Time, Total, Totals, limits,
+    Amount, Fairness, Group, GroupId, GroupState, Lease, Name, Namespace, Resource, Resources, ScaledGuarantees, Time,
+    Total, Totals, limits,
 };
 
 /// Past use counts half after this long.
@@ -36,24 +35,8 @@ pub struct Held {
     pub firm: Totals,
     /// The part that has been given notice.
     pub leaving: Totals,
-    /// See `sliver`. Of the part that cannot be evicted.
-    pub slivers: Total,
-}
-
-/// What a fraction of a GPU leaves of its device, when that is filled with its like: 0.1 for 0.4, and 0.4 for 0.6.
-pub fn sliver(gpu: Total) -> Total {
-    let one = i128::from(ONE);
-    Total(if (1..one).contains(&gpu.0) { one / (one / gpu.0) - gpu.0 } else { 0 })
-}
-
-/// The slivers of so many bundles of each run, which `count` gives for a range of indices.
-pub fn slivers(group: &Group, among: Range<u32>, count: impl Fn(Range<u32>) -> u32) -> Total {
-    let runs = group.spec.bundles.runs().map(|(shape, at)| (sliver(shape.resources.gpu().into()), at));
-    let of_run = |(each, at): (Total, Range<u32>)| {
-        let (start, end) = (at.start.max(among.start), at.end.min(among.end));
-        Total(if each > Total::ZERO && start < end { each.0 * i128::from(count(start..end)) } else { 0 })
-    };
-    runs.map(of_run).sum()
+    /// Of the part that cannot be evicted.
+    pub slivers: Slivers,
 }
 
 impl Held {
@@ -68,13 +51,23 @@ impl Held {
         }
         let leaving = group.notice.as_ref().map(|notice| group.placed_from(notice.keep)).unwrap_or_default();
         let firm_ones = if group.spec.preemptible { 0..0 } else { 0..required };
-        Self { all, firm, leaving, slivers: slivers(group, firm_ones, |indices| group.placed_among(indices)) }
+        Self {
+            all,
+            firm,
+            leaving,
+            slivers: Slivers::of_bundles(group, firm_ones, |indices| group.placed_among(indices)),
+        }
     }
 
     /// A lease in a group is part of a bundle, which is counted already.
     pub fn by_lease(lease: &Lease) -> Self {
         let all = Totals::of(lease.bundle.is_none().then_some((&lease.resources, 1)));
-        Self { slivers: sliver(all.get(&Resource::Gpu)), firm: all.clone(), all, leaving: Totals::default() }
+        Self {
+            slivers: Slivers::of(all.get(&Resource::Gpu).clamped()),
+            firm: all.clone(),
+            all,
+            leaving: Totals::default(),
+        }
     }
 }
 
@@ -109,6 +102,8 @@ pub struct Team {
     pub placed: BTreeSet<(Threshold, GroupId)>,
     /// What its broken groups lack, by priority.
     pub mending: BTreeMap<i32, Totals>,
+    /// Of its work that cannot be evicted.
+    pub slivers: Slivers,
 }
 
 impl Team {
@@ -220,7 +215,7 @@ pub struct Shares {
     nodes: u32,
     guaranteed_teams: u32,
     /// Of all the work that cannot be evicted.
-    pub slivers: Total,
+    pub slivers: Slivers,
     /// How many placed groups have each threshold, of those that yield to anyone.
     thresholds: BTreeMap<Threshold, u32>,
     /// Idle namespaces are thinned out when there are this many.
@@ -363,8 +358,10 @@ impl Shares {
     /// Replaces what something held by what it holds.
     pub fn recount(&mut self, namespace: &Name, before: &Held, after: &Held, now: Time) {
         self.admit(namespace, now);
-        self.slivers.0 += after.slivers.0 - before.slivers.0;
         let team = self.teams.get_mut(namespace).expect("just admitted");
+        for slivers in [&mut self.slivers, &mut team.slivers] {
+            *slivers = slivers.plus(after.slivers, 1).plus(before.slivers, -1);
+        }
         for (held, sign) in [(before, -1), (after, 1)] {
             for (resource, amount) in held.all.iter() {
                 let promised = team.promise(resource);

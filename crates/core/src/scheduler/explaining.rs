@@ -11,7 +11,7 @@ use crate::{
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
     planning::{Claim, Planner, Way, WhatIf},
-    policy::{Asker, Pledges, Shortage},
+    policy::{Asker, Cap, Pledges, Shortage},
     state::{
         evictions::Victim,
         queue::{Block, Explained},
@@ -138,20 +138,19 @@ impl Scheduler {
     /// Why the asker's limits keep it waiting, if they do.
     fn limits_against(&self, asker: &Asker) -> Vec<Reason> {
         let shortage = self.beyond_limits(asker).or_else(|| match self.scene().excess(asker) {
-            Ok(excess) => excess.into_iter().next().map(|shortage| (shortage, true)),
+            Ok(excess) => excess.into_iter().next(),
             // Its own quota is the nearer cause.
-            Err(shortage) => Some(
-                self.policy.over_quota(asker, &Pledges::default()).next().map_or((shortage, false), |own| (own, true)),
-            ),
+            Err(shortage) => self.policy.over_quota(asker, &Pledges::default()).next().or(Some(shortage)),
         });
-        let Some((Shortage { resource, asked, held, claimed, limit }, own)) = shortage else { return Vec::new() };
+        let Some(shortage) = shortage else { return Vec::new() };
+        let (own, Shortage { cap, resource, asked, held, claimed, limit }) = (shortage.is_own(), shortage);
         let claims = self.claims.holds().chain(self.claims.promises()).filter(|claim| {
             let competes = !own || claim.namespace == asker.namespace;
             competes && claimed > Total::ZERO && claim.pledge(own).get(&resource) > Total::ZERO
         });
         let ahead = self.holders(asker, claims);
-        if !own && held.0 + asked.0 <= limit.0 && ahead.is_some() {
-            // The guarantees leave it enough.
+        if cap == Cap::Guarantee || !own && held.0 + asked.0 <= limit.0 && ahead.is_some() {
+            // It is only they who keep it back.
             return ahead.into_iter().collect();
         }
         let (shares, lacks) = (&self.policy.shares, held.0 + asked.0 - limit.0);
@@ -159,7 +158,8 @@ impl Scheduler {
             let mut guarantee = shares.guarantee(&limits.name);
             limits.name != asker.namespace && guarantee.any(|(other, most, tab)| *other == resource && tab.held < most)
         };
-        if !own && asked <= limit && lacks > shares.slivers.0 + asker.slivers.0 && !shares.limited().any(is_idle) {
+        let spoilt = shares.slivers.plus(asker.slivers, 1).least();
+        if !own && asked <= limit && lacks > spoilt.0 && !shares.limited().any(is_idle) {
             // The others use all of their guarantees, so it is room that lacks.
             return Vec::new();
         }

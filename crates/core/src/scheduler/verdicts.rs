@@ -72,7 +72,7 @@ impl Scheduler {
     }
 
     /// Like `Policy::final_shortage`. Bundles that an update added count together with those that the group has.
-    pub(super) fn beyond_limits(&self, asker: &Asker) -> Option<(Shortage, bool)> {
+    pub(super) fn beyond_limits(&self, asker: &Asker) -> Option<Shortage> {
         let mut whole = asker.clone();
         let growing = self.group(asker.group()).filter(|group| group.want() == Some(Want::Extension));
         growing.into_iter().for_each(|group| whole.asks.add(&group.placed_from(0), 1));

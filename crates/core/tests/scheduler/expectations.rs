@@ -80,6 +80,34 @@ fn a_running_group_counts_against_its_namespace_until_it_ends() {
     assert_eq!(names.map(|name| hours(&mut rig, name).unwrap()), [13., 10., 11., 12.]);
 }
 
+#[test]
+fn a_start_counts_backfill_under_a_quota_and_on_held_room() {
+    for (quota, last) in [("GPU=8", limited("last", "GPU=4", HOUR)), ("", spot("last", "GPU=4"))] {
+        let mut rig = Rig::new(if quota.is_empty() { "a GPU=8" } else { "a GPU=64" });
+        rig.limit("default", quota, "");
+        rig.create(limited("four", "GPU=4", 5 * HOUR));
+        rig.create(limited("one", "GPU=1", 8 * HOUR));
+        rig.create(GroupSpec { priority: 1, ..limited("gang", "GPU=8", HOUR) });
+        rig.create(last);
+        assert_eq!([hours(&mut rig, "gang"), hours(&mut rig, "last")], [Some(8.), Some(5.)], "{quota}");
+        rig.until(5 * HOUR);
+        assert_eq!(rig.states("last"), "created");
+    }
+}
+
+#[test]
+fn a_start_counts_a_guarantee_that_will_cover_it() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    rig.limit("default", "", "GPU=8");
+    rig.create(limited("runs", "GPU=8", HOUR));
+    rig.create(GroupSpec { namespace: "other".into(), preemptible: true, ..limited("borrower", "GPU=8", 9 * HOUR) });
+    rig.create(GroupSpec { namespace: "other".into(), preemptible: true, ..limited("ahead", "GPU=8", 9 * HOUR) });
+    rig.create(limited("next", "GPU=8", HOUR));
+    assert_eq!(hours(&mut rig, "next"), Some(1.));
+    rig.until(HOUR);
+    assert_eq!(rig.states("next"), "created");
+}
+
 proptest! {
     #![proptest_config(seeded(100))]
 

@@ -341,3 +341,35 @@ fn a_full_quota_is_named_before_the_guarantees_of_others() {
     ["runs", "waits"].into_iter().for_each(|name| _ = rig.create(firm("a", name, "GPU=8")));
     assert_says(rig.explain("waits"), &["quota"]);
 }
+
+#[test]
+fn small_groups_make_way_for_their_own_gang_to_take_lent_room_back() {
+    for (quota, preemptible) in [("", false), ("", true), ("GPU=8", true)] {
+        let mut rig = Rig::new("x GPU=8; y GPU=8");
+        rig.limit("b", quota, "GPU=8");
+        repeat(&mut rig, 16, soft("a", "", "GPU=1"));
+        for second in (0..200).step_by(4) {
+            rig.until(second);
+            rig.create(GroupSpec {
+                preemptible,
+                max_runtime: Some(secs(20)),
+                ..firm("b", &format!("s{second}"), "GPU=1")
+            });
+            if second == 32 {
+                rig.create(firm("b", "gang", "GPU=8"));
+            }
+        }
+        assert_eq!(rig.states("gang"), "created", "{quota} {preemptible}");
+    }
+}
+
+#[test]
+fn fractions_within_a_guarantee_count_as_the_devices_that_they_need() {
+    for (shares, held) in [(&[0.6; 4], 1.2), (&[0.6, 0.4, 0.6, 0.4], 2.)] {
+        let mut rig = Rig::new("x GPU=4");
+        ["a", "b"].into_iter().for_each(|team| guarantee(&mut rig, team, 2));
+        shares.iter().for_each(|share| _ = rig.create(firm("a", "", &format!("GPU={share}"))));
+        rig.create(firm("b", "owner", "GPU=2"));
+        assert_eq!((rig.states("owner"), figures(&rig, "a")[1]), ("created".into(), held));
+    }
+}

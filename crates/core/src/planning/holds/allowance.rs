@@ -2,18 +2,19 @@
 
 use itertools::{Either, Itertools};
 
-use super::timeline::{Horizon, OpenEnded};
+use super::{
+    Purpose,
+    timeline::{Horizon, OpenEnded},
+};
 use crate::{
     Time, Total, Totals,
     planning::{Claim, Stay},
-    policy::{Held, Pledges, Shield, Shortage},
+    policy::{Cap, Held, Pledges, Shield, Shortage},
 };
 
 /// Why a group is not allowed in time.
 pub struct Denial {
     pub shortage: Shortage,
-    /// It is its own quota that is too full.
-    pub own: bool,
     /// The soonest that it could be allowed, unless it waits for a service.
     pub from: Option<Time>,
     /// When the work that it waits for is taken for one.
@@ -23,23 +24,51 @@ pub struct Denial {
 impl Horizon<'_> {
     /// When the asker is sure to be within its limits, if that is by `due`.
     pub fn allowed_by(&self, due: Time) -> Result<Time, Denial> {
-        let now = self.scene.now;
-        let (shortages, own) =
-            self.scene.excess(self.asker).map_or_else(|short| (vec![short], false), |all| (all, true));
-        let made_up = |horizon: &Horizon<'_>| {
-            shortages.iter().try_fold(now, |at, shortage| Some(at.max(horizon.allowed_at(shortage, own)?)))
-        };
-        let known = made_up(self);
-        known.filter(|at| *at <= due).ok_or_else(|| {
-            let from = known.or_else(|| made_up(&self.guessing()));
-            let lapses_at = if from == known { Time::NEVER } else { self.patience.gives_up_at(now) };
-            Denial { shortage: shortages[0].clone(), own, from, lapses_at }
-        })
+        let shortages = self.scene.excess(self.asker).unwrap_or_else(|short| vec![short]);
+        let known = self.made_up(&shortages);
+        known.filter(|at| *at <= due).ok_or_else(|| self.denial(&shortages, known))
+    }
+
+    /// For an asker whose guarantee would cover it, if its namespace held less: when that will be.
+    ///
+    /// A namespace that is beyond its guarantee is not made to shrink for a hold.
+    pub fn entitlement(&self) -> Option<Denial> {
+        let (scene, holds) = (self.scene, self.purpose == Purpose::Holds);
+        let shares = &scene.policy.shares;
+        if !self.asker.rank.beyond_guarantee
+            || shares.guarantee(&self.asker.namespace).next().is_none()
+            || holds && shares.lowest_threshold() >= self.asker.entitled().threshold()
+        {
+            return None;
+        }
+        let pledged = scene.pledges(self.asker).quota;
+        let shortages = scene.policy.over_own_guarantee(self.asker, &pledged).collect_vec();
+        let is_hopeless = |short: &Shortage| short.is_final() || holds && short.held > short.limit;
+        (!shortages.is_empty() && !shortages.iter().any(is_hopeless)).then_some(())?;
+        let known = self.made_up(&shortages);
+        (holds || known.is_some()).then(|| self.denial(&shortages, known))
+    }
+
+    /// Whether the claim has a borrower on its nodes whom only a guarantee could evict.
+    pub fn needs_guarantee(&self, claim: &Claim) -> bool {
+        let entitled = self.asker.entitled();
+        let mut stays = claim.parts.iter().flat_map(|(slot, _)| &self.scene.rosters.of(*slot).stays);
+        stays.any(|stay| stay.may_yield_to(&entitled) && !stay.may_yield_to(self.asker))
+    }
+
+    fn made_up(&self, shortages: &[Shortage]) -> Option<Time> {
+        shortages.iter().try_fold(self.earliest, |at, shortage| Some(at.max(self.allowed_at(shortage)?)))
+    }
+
+    fn denial(&self, shortages: &[Shortage], known: Option<Time>) -> Denial {
+        let from = known.or_else(|| self.guessing().made_up(shortages));
+        let lapses_at = if from == known { Time::NEVER } else { self.patience.gives_up_at(self.scene.now) };
+        Denial { shortage: shortages[0].clone(), from, lapses_at }
     }
 
     /// Whether the work that it would wait for on its nodes could be all that keeps it from being allowed.
     pub fn room_may_make_up(&self, denial: &Denial) -> bool {
-        !denial.own
+        !denial.shortage.is_own()
             && denial.shortage.excess() <= denial.shortage.asked
             && self.scene.policy.over_quota(self.asker, &Pledges::default()).next().is_none()
     }
@@ -70,11 +99,11 @@ impl Horizon<'_> {
         replaced
     }
 
-    /// When the `shortage` is made up: of the asker's quota if `own`, or else of the room that is not guaranteed.
+    /// When the `shortage` is made up, for as long as the asker would keep its room.
     ///
     /// Work without a known end is not guessed at: it is gone at once, unless it stays.
-    fn allowed_at(&self, shortage: &Shortage, own: bool) -> Option<Time> {
-        let (scene, asker, resource) = (self.scene, self.asker, &shortage.resource);
+    fn allowed_at(&self, shortage: &Shortage) -> Option<Time> {
+        let (scene, asker, resource, own) = (self.scene, self.asker, &shortage.resource, shortage.is_own());
         let teams = match own {
             true => Either::Left(scene.policy.shares.team(&asker.namespace).into_iter()),
             false => Either::Right(scene.policy.shares.teams().map(|(_, team)| team)),
@@ -84,7 +113,7 @@ impl Horizon<'_> {
             scene.meter.charge(10);
             let entry = scene.groups.get(*id).expect("placed groups are kept");
             let (group, end) = (&entry.group, entry.group.known_end().unwrap_or(Time::NEVER));
-            let evictable = (own && *threshold < asker.threshold())
+            let evictable = (shortage.cap == Cap::Quota && *threshold < asker.threshold())
                 .then(|| scene.policy.yields(&entry.tenure(0), asker, scene.now));
             let end = match (evictable, self.open_ended) {
                 (Some(Ok(_)), _) => scene.now,
@@ -95,16 +124,29 @@ impl Horizon<'_> {
                 _ => end,
             };
             let Held { all, firm, .. } = Held::by_group(group);
-            (end, Totals::get(if own { &all } else { &firm }, resource).0)
+            (end, -Totals::get(if own { &all } else { &firm }, resource).0)
         });
-        let ahead = scene.claims.against(asker, own);
-        let mut lack = shortage.excess().0;
-        let mut ends =
-            running.chain(ahead.map(|claim| (claim.until, claim.pledge(own).get(resource).0))).sorted_unstable();
-        let last = ends.find(|(_, amount)| {
-            lack -= amount;
-            lack <= 0
-        });
-        last.map(|(end, _)| end.max(scene.now)).filter(|end| *end < Time::NEVER)
+        let (mut lack, mut changes) = (shortage.excess().0, running.collect_vec());
+        for claim in scene.claims.against(asker, own) {
+            let amount = claim.pledge(own).get(resource).0;
+            changes.push((claim.until, -amount));
+            // A hold is not planned into a gap, since its room might come only after that has closed.
+            if self.purpose == Purpose::Expectations {
+                lack -= amount;
+                changes.push((claim.from, amount));
+            }
+        }
+        scene.meter.charge(4 * changes.len());
+        changes.sort_unstable();
+        let mut since = (lack <= 0).then_some(self.earliest);
+        for moment in changes.chunk_by(|a, b| a.0 == b.0) {
+            let time = moment[0].0;
+            if time == Time::NEVER || since.is_some_and(|since| time > since && time.since(since) >= self.keeps_for) {
+                break;
+            }
+            lack += moment.iter().map(|(_, change)| change).sum::<i128>();
+            since = (lack <= 0).then(|| since.unwrap_or(time.max(self.earliest)));
+        }
+        since
     }
 }

@@ -10,6 +10,7 @@ mod timeline;
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
+    time::Duration,
 };
 
 use hashbrown::HashMap;
@@ -136,11 +137,15 @@ impl Review {
         let room_due = before.filter(|claim| !claim.parts.is_empty()).map_or(scene.now, |claim| claim.from);
         let before = before.filter(|claim| !claim.sure);
         let tally = self.pools.get(&pool).copied().unwrap_or_default();
+        // A guest starts on held room, and its estimate says so. It gets no hold there.
+        let gone_at = if asker.borrows() && !holds { asker.gives_way_at } else { asker.end };
         let (scene, asker) =
             (&Scene { claims: &self.claims, ..scene }, &Asker { gives_way_at: Time::NEVER, ..asker.clone() });
         let mut sure = Horizon {
             scene,
             asker,
+            purpose: self.purpose,
+            keeps_for: if gone_at == Time::NEVER { Duration::MAX } else { gone_at.since(scene.now) },
             patience,
             open_ended: OpenEnded::Stays,
             earliest: scene.now,
@@ -153,7 +158,7 @@ impl Review {
         let denial = sure.allowed_by(if holds { room_due.max(scene.now) } else { Time::NEVER });
         let denial = denial.map(|at| sure.earliest = at).err();
         if let Some(denial) = denial.as_ref().filter(|denial| !holds || !sure.room_may_make_up(denial)) {
-            return self.await_allowance(asker, denial);
+            return self.await_allowance(asker, denial, false);
         }
 
         let world = &mut *WhatIf::empty_until(world, scene, withheld, asker.end);
@@ -164,15 +169,37 @@ impl Review {
         let may_guess = holds && (sure.spared.is_some() || tally.unsure <= useful.len() / NODES_FOR_A_GUESS);
         let mut earliest =
             |horizon: &Horizon<'_>| horizon.earliest(world, searches, &mut self.soonest, demand, &useful);
-        let mut found = sure.hold(may_guess, &mut earliest, before, (demand, &useful));
-        if found.is_none() && sure.spared.take().is_some() {
-            // The others have too few nodes for it. Without a hold it would never gain those.
-            found = sure.hold(may_guess, &mut earliest, before, (demand, &useful));
+        let mut hold = |horizon: Horizon<'_>| {
+            let mut on = |horizon: Horizon<'_>| horizon.hold(may_guess, &mut earliest, before, (demand, &useful));
+            // The others may have too few nodes for it. Without a hold it would never gain those.
+            on(horizon).or_else(|| horizon.spared.and_then(|_| on(Horizon { spared: None, ..horizon })))
+        };
+        let mut found = hold(sure);
+        // The quota that was free at first may be taken by the time that there is room.
+        if let Some(start) =
+            found.as_ref().map(|(claim, _)| claim.from).filter(|start| !holds && *start > sure.earliest)
+        {
+            match (Horizon { earliest: start, ..sure }).allowed_by(Time::NEVER) {
+                Ok(earliest) if earliest == start => {}
+                later => found = later.ok().and_then(|earliest| hold(Horizon { earliest, ..sure })),
+            }
+        }
+        let sure_start = found.as_ref().filter(|(claim, _)| claim.sure).map_or(Time::NEVER, |(claim, _)| claim.from);
+        if let Some(entitlement) = (sure_start > scene.now).then(|| sure.entitlement()).flatten()
+            && let Some(earliest) = entitlement.from.map(|from| from.max(sure.earliest))
+            && let Some(reclaimed) = hold(Horizon { asker: &asker.entitled(), earliest, ..sure })
+            && reclaimed.0.from < sure_start
+        {
+            if !holds {
+                found = Some(reclaimed);
+            } else if sure.needs_guarantee(&reclaimed.0) {
+                return self.await_allowance(asker, &entitlement, true);
+            }
         }
         let replaced = found.as_ref().filter(|_| holds).map(|(claim, _)| sure.replaced(claim)).unwrap_or_default();
         if let Some(denial) = denial.filter(|denial| replaced.get(&denial.shortage.resource) < denial.shortage.excess())
         {
-            return self.await_allowance(asker, &denial);
+            return self.await_allowance(asker, &denial, false);
         }
 
         let tally = self.pools.entry(pool).or_default();
@@ -192,14 +219,15 @@ impl Review {
     }
 
     /// Such a group holds no room, which could lie idle for as long as the quota is full. Always false.
-    fn await_allowance(&mut self, asker: &Asker, &Denial { ref shortage, own, from, lapses_at }: &Denial) -> bool {
+    fn await_allowance(&mut self, asker: &Asker, denial: &Denial, awaits_guarantee: bool) -> bool {
+        let &Denial { ref shortage, from, lapses_at } = denial;
         self.outdated_at = self.outdated_at.min(lapses_at);
         if from.is_some() || self.purpose == Purpose::Expectations {
             self.spent.insert(asker.namespace.clone(), shortage.resource.clone());
         }
         if let (Some(from), Purpose::Holds) = (from, self.purpose) {
-            let firm = if own { Totals::default() } else { asker.asks.clone() };
-            self.claims.insert(Arc::new(Claim { from, firm, ..Claim::new(asker) }));
+            let firm = if shortage.is_own() { Totals::default() } else { asker.asks.clone() };
+            self.claims.insert(Arc::new(Claim { from, firm, awaits_guarantee, ..Claim::new(asker) }));
         }
         false
     }

@@ -28,6 +28,9 @@ pub enum OpenEnded {
 pub struct Horizon<'a> {
     pub scene: &'a Scene<'a>,
     pub asker: &'a Asker,
+    pub purpose: super::Purpose,
+    /// For so long from its start, it must keep clear of the claims ahead of it.
+    pub keeps_for: Duration,
     pub patience: &'a Patience,
     pub open_ended: OpenEnded,
     /// It cannot start sooner.
@@ -127,7 +130,7 @@ impl Horizon<'_> {
         }
 
         // A start also needs the room at each later start of a claim, for as long as the group would run.
-        let runtime = if asker.end == Time::NEVER { Duration::MAX } else { asker.end.since(scene.now).max(MOMENT) };
+        let runtime = self.keeps_for.max(MOMENT);
         let level_at = |time: Time| &levels[levels.partition_point(|(from, _)| *from <= time) - 1].1;
         let starts: SmallVec<[Time; 8]> =
             parts.iter().map(|part| part.claim.from).filter(|from| *from > self.earliest).collect();
