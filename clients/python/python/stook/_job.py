@@ -59,8 +59,8 @@ def _logs(
 ) -> Steps[str]:
     """The lines of both streams so far."""
     reader, text = LogReader(job.id, rank, attempt, array_index, follow=False), list[str]()
-    while (lines := (yield from reader.next_lines())) is not None:
-        text.extend(line.text + "\n" for line in lines)
+    while (passages := (yield from reader.next_passages())) is not None:
+        text.extend(passage.text + "\n" for passage in passages)
     return "".join(text)
 
 
@@ -83,8 +83,9 @@ class Job(_Handle):
     ) -> Iterator[Line]:
         """The job's lines from its first, as they are written, until it has ended."""
         reader = LogReader(self.id, rank, attempt, array_index, follow=True)
-        while (lines := _steps.run(reader.next_lines())) is not None:
-            yield from lines
+        while (passages := _steps.run(reader.next_passages())) is not None:
+            for passage in passages:
+                yield from passage.lines()
 
     def __enter__(self) -> Self:
         return self
@@ -106,9 +107,10 @@ class AsyncJob(_Handle):
     ) -> AsyncIterator[Line]:
         """The job's lines from its first, as they are written, until it has ended."""
         reader = LogReader(self.id, rank, attempt, array_index, follow=True)
-        while (lines := await _steps.run_async(reader.next_lines())) is not None:
-            for line in lines:
-                yield line
+        while (passages := await _steps.run_async(reader.next_passages())) is not None:
+            for passage in passages:
+                for line in passage.lines():
+                    yield line
 
     async def __aenter__(self) -> Self:
         return self

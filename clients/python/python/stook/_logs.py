@@ -4,7 +4,8 @@ import base64
 import json
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from stook import _session, _spec
 from stook._steps import Steps, ask
@@ -16,14 +17,23 @@ _Source = tuple[int, int, int | None, bool]
 _log = logging.getLogger("stook")
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     text: str
     """Without its line end. Bytes that are not UTF-8 are replaced."""
     rank: int
     attempt: int
     array_index: int | None
     stderr: bool
+
+
+class Passage(NamedTuple):
+    """Whole lines from one source, without the last one's end."""
+
+    text: str
+    source: _Source
+
+    def lines(self) -> Iterator[Line]:
+        return (Line(text, *self.source) for text in self.text.split("\n"))
 
 
 class LogReader:
@@ -35,30 +45,30 @@ class LogReader:
         self._unfinished: defaultdict[_Source, bytearray] = defaultdict(bytearray)
         self._ended = False
 
-    def next_lines(self) -> Steps[list[Line] | None]:
+    def next_passages(self) -> Steps[list[Passage] | None]:
         """None at the end."""
         if self._ended:
             return None
         response = yield from ask(self._stream.next())
         if response is None:
             self._ended = True
-            return [line for source, rest in self._unfinished.items() for line in _lines(rest, source)]
+            return [_passage(rest, source) for source, rest in self._unfinished.items()]
         if problem := response.get("problem"):
             _log.warning("output from %s is missing: %s", response.get("node"), problem)
         if dropped := int(response.get("dropped", 0)):
             _log.warning("%d bytes of output from %s are no longer kept", dropped, response.get("node"))
-        lines = []
+        passages = []
         for chunk in response.get("chunks", []):
             source = chunk.get("rank", 0), chunk.get("attempt", 0), chunk.get("array_index"), chunk.get("stderr", False)
             whole, line_end, rest = base64.b64decode(chunk.get("data", "")).rpartition(b"\n")
             if line_end:
-                lines += _lines(self._unfinished.pop(source, bytearray()) + whole, source)
+                passages.append(_passage(self._unfinished.pop(source, bytearray()) + whole, source))
             if rest:
                 self._unfinished[source] += rest
                 if len(self._unfinished[source]) > _LONGEST_LINE:
-                    lines += _lines(self._unfinished.pop(source), source)
-        return lines
+                    passages.append(_passage(self._unfinished.pop(source), source))
+        return passages
 
 
-def _lines(data: bytearray, source: _Source) -> list[Line]:
-    return [Line(text, *source) for text in data.decode(errors="replace").split("\n")]
+def _passage(data: bytearray, source: _Source) -> Passage:
+    return Passage(data.decode(errors="replace"), source)
