@@ -169,9 +169,11 @@ fn templates(world: &mut World, demand: &Demand, run: u32) -> Vec<Extra> {
             demand.layout.strategy.most_on_a_node(placer.board.room(*slot).copies(&shape.resources).min(demand.count()))
         };
         let needless_gpus = |slot: &Slot| shape.resources.gpu().0 == 0 && placer.fleet.node(*slot).has_gpu();
-        fitting
-            .iter()
-            .min_by_key(|slot| (needless_gpus(slot), std::cmp::Reverse(takes(slot)), placer.fleet.rank(*slot)))
+        let flaws = |slot: &Slot| (needless_gpus(slot), std::cmp::Reverse(takes(slot)));
+        let flawless = (false, std::cmp::Reverse(demand.layout.strategy.most_on_a_node(demand.count())));
+        let by_name = placer.fleet.after(None).iter().filter(|slot| fitting.contains(**slot));
+        let judged = by_name.map(|slot| (flaws(slot), *slot)).take_while_inclusive(|(flaws, _)| *flaws != flawless);
+        judged.min_by_key(|(flaws, _)| *flaws).map(|(_, slot)| slot)
     });
     let nodes = roomiest.dedup().collect_vec().into_iter().map(|slot| placer.fleet.node(slot));
     // A type does not say in which domain the node must be.
