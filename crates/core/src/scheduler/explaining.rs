@@ -1,7 +1,8 @@
 //! Dry runs and explanations: the diagnosis of a demand, with what the ledger and the queue add to it.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
+use hashbrown::HashMap;
 use itertools::Itertools;
 
 use super::{Scheduler, verdicts::verdict_of};
@@ -257,7 +258,7 @@ impl Scheduler {
     }
 
     fn who_has(&self, resource: &Resource, nodes: &NodeSet, asking: GroupId) -> Vec<Reason> {
-        let mut reserved: BTreeMap<GroupId, Total> = BTreeMap::new();
+        let mut reserved: HashMap<GroupId, Total> = HashMap::with_capacity(nodes.len().min(NODES_EXAMINED));
         let (mut outside, mut outside_nodes) = (Total::ZERO, NodeSet::default());
         let (mut leased, mut suspects) = (Vec::new(), Vec::new());
         let by_name = self.world.fleet.after(None).iter().copied().filter(|slot| nodes.contains(*slot));
@@ -275,14 +276,14 @@ impl Scheduler {
                     *reserved.entry(id).or_default() += amount;
                 }
             }
-            let mut rest = self.world.empty.room(slot).clone();
+            let mut rest = Cow::Borrowed(self.world.empty.room(slot));
             for lease in account.loose_leases().filter(|lease| lease.resources.get(resource) > Amount::ZERO) {
                 leased.push((lease, lease.resources.get(resource)));
-                rest.deduct(&lease.resources, lease.gpus);
+                rest.to_mut().deduct(&lease.resources, lease.gpus);
             }
             for device in suspect_gpus(slot).iter() {
                 suspects.push((slot, device));
-                if let Some(share) = rest.shares.get_mut(device) {
+                if let Some(share) = rest.to_mut().shares.get_mut(device) {
                     *share = account.reserved().share(device);
                 }
             }
