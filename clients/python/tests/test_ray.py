@@ -139,6 +139,10 @@ def test_wait_returns_whichever_are_done_in_their_order(cluster):
 def test_wait_takes_a_whole_sweep(cluster):
     refs = [group.ready() for group in ray.placement_groups([{"bundles": [{"GPU": 1}]}] * 3000)]
     assert ray.wait(refs, num_returns=17, timeout=1)[0] == refs[:16]
+    assert ray.get(refs[:16]) == [ref.group for ref in refs[:16]]
+    ray.remove_placement_group(refs[0].group)
+    with pytest.raises(ray.GroupRemoved):
+        ray.get(refs)
 
 
 def test_init_refuses_an_argument_that_ray_does_not_have_either(cluster):

@@ -127,7 +127,9 @@ pub fn plan(spec: &v1::GroupSpec, plan: &v1::Plan) -> String {
 pub fn change(group: &v1::Group) -> String {
     let nodes = group.bundles.iter().map(|bundle| &bundle.node).filter(|node| !node.is_empty()).unique();
     let nodes = first_few(nodes.cloned()) + &labelled(";", &part_placed(group));
-    format!("{}  {:<12}  {}  {nodes}", clock(Some(now())), state(group), name(group)).trim_end().into()
+    let job = group.job.as_ref().map(super::job::standing).unwrap_or_default();
+    let rest = [nodes, labelled("job", &job)].into_iter().filter(|part| !part.is_empty()).join("  ");
+    format!("{}  {:<12}  {}  {rest}", clock(Some(now())), state(group), name(group)).trim_end().into()
 }
 
 /// One sentence on each line.

@@ -292,3 +292,15 @@ fn the_namespace_of_the_environment_holds_for_groups_that_name_none() {
         ["team", "team", "other"]
     );
 }
+
+#[test]
+fn a_watch_says_how_a_job_stands() {
+    let site = Site::new();
+    let _server = site.serve("--agent");
+    let script = "until [ -e go ]; do sleep 0.05; done; exit 7";
+    Done::of(site.command("run --detach --name g -- sh -c").arg(script), "").expect(0);
+    let watch = site.start("group watch g");
+    eventually("it runs", || watch.log().contains("  job RUNNING"));
+    site.write("go", "");
+    eventually("it has failed", || watch.log().contains("g  job FAILED (7)"));
+}

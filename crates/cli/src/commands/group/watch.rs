@@ -27,7 +27,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Outcome {
         if error.downcast_ref().map(stook_client::Error::code) != Some(Code::OutOfRange) {
             return Err(error);
         }
-        output::note("Some changes were missed. Here are the groups as they stand now.");
+        output::note("The server could not resume the watch, so changes may have been missed. The groups now:");
     }
 }
 
