@@ -1,10 +1,13 @@
-"""Times jobs on this machine, and weighs an agent that has many. Usage: launches.py STOOK"""
+"""Times jobs on this machine, and weighs an agent that has many.
 
+A peer must be running already, idle, on 8 nodes of 4 CPUs.
+"""
+
+import argparse
 import os
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -12,18 +15,83 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-STOOK = os.path.abspath(sys.argv[1])
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("stook", help="a release binary")
+parser.add_argument("--slurm", action="store_true", help="also time the Slurm that `srun` reaches")
+parser.add_argument(
+    "--hyperqueue", metavar="FOLDER", help="also time the server with this folder, by its Python package"
+)
+FLAGS = parser.parse_args()
+STOOK = os.path.abspath(FLAGS.stook)
 TASKS, SLEEPERS, LOG_MIB = 2000, 1000, 48
 
 
-def stook(line: str) -> str:
-    return subprocess.run([STOOK, *line.split()], check=True, capture_output=True, text=True).stdout
+Work = Callable[[], object]
 
 
-def milliseconds(work: Callable[[], object], repeats: int) -> float:
+def call(program: str, line: str) -> str:
+    return subprocess.run([program, *line.split()], check=True, capture_output=True, text=True).stdout
+
+
+stook = partial(call, STOOK)
+
+
+def slurm_array() -> None:
+    job = call("sbatch", f"--parsable --array 1-{TASKS} --output /dev/null --wrap true").strip()
+    while job in call("squeue", "--noheader --format %F").split():
+        time.sleep(0.25)
+
+
+class Tally(Exception):
+    """Carries a job's figures out of HyperQueue's wait, which would otherwise look only once a second."""
+
+
+def hyperqueue_work(tasks: int) -> Work:
+    import hyperqueue
+
+    client, job = hyperqueue.Client(FLAGS.hyperqueue), hyperqueue.Job()
+    for _ in range(tasks):
+        job.program(["true"], stdout=None, stderr=None)
+
+    def interrupt(jobs: dict[int, dict[str, int]]) -> None:
+        raise Tally(*jobs.values())
+
+    def work() -> None:
+        submitted, figures = client.submit(job), {"completed": 0, "failed": 0}
+        while not figures["completed"]:
+            time.sleep(0.0003 if tasks == 1 else 0.02)
+            try:
+                client.connection.wait_for_jobs([submitted.id], interrupt)
+                break
+            except Tally as tally:
+                [figures] = tally.args
+        if client.connection.get_failed_tasks([submitted.id]).get(submitted.id):
+            raise RuntimeError("a task of HyperQueue's failed")
+
+    return work
+
+
+def launchers() -> dict[str, tuple[Work, Work | None, Work]]:
+    """For each: one command, a gang of 8 if it can start one, and an array."""
+    run = "run {} -- true".format
+    found: dict[str, tuple[Work, Work | None, Work]] = {
+        "stook": (
+            partial(stook, run("")),
+            partial(stook, run("--count 8 --strategy STRICT_SPREAD")),
+            partial(stook, run(f"--array 1-{TASKS}")),
+        )
+    }
+    if FLAGS.slurm:
+        found["Slurm"] = partial(call, "srun", "true"), partial(call, "srun", "--nodes 8 true"), slurm_array
+    if FLAGS.hyperqueue:
+        found["HyperQueue"] = hyperqueue_work(1), None, hyperqueue_work(TASKS)
+    return found
+
+
+def milliseconds(work: Work, repeats: int) -> float:
     times = []
     for _ in range(repeats):
-        time.sleep(0.05)
+        time.sleep(0.2)
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -59,22 +127,28 @@ def resident_mib(pids: list[int]) -> float:
     )
 
 
-def row(what: str, figure: str) -> None:
-    print(f"| {what} | {figure} |", flush=True)
+def rate(tasks: int, work: Work, repeats: int) -> str:
+    return f"{1000 * tasks / milliseconds(work, repeats):,.0f}/s"
 
 
-print("| Jobs | |\n|---|--:|")
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 with cluster(8, 4):
-    row("One command", f"{milliseconds(partial(stook, 'run -- true'), 20):.1f} ms")
-    row("`stook --version`", f"{milliseconds(partial(stook, '--version'), 20):.1f} ms")
-    row("A gang of 8", f"{milliseconds(partial(stook, 'run --count 8 --strategy STRICT_SPREAD -- true'), 20):.1f} ms")
-    for tasks in (TASKS, 10 * TASKS):
-        row(
-            f"An array of {tasks:,}",
-            f"{1000 * tasks / milliseconds(partial(stook, f'run --array 1-{tasks} -- true'), 1):,.0f}/s",
-        )
+    timed = launchers()
+    ones, gangs, arrays = zip(*timed.values(), strict=True)
+    row("", *timed)
+    row("---", *["--:"] * len(timed))
+    for what, works in ("One command", ones), ("A gang of 8", gangs):
+        row(f"{what}, median of 20", *(f"{milliseconds(work, 20):.1f} ms" if work else "" for work in works))
+    row(f"An array of {TASKS:,}", *(rate(TASKS, work, 1 if work is slurm_array else 3) for work in arrays))
+
+    print("\n| Jobs | |\n|---|--:|")
     xargs = partial(subprocess.run, ["xargs", "-P4", "-n1", "true"], input=b"x\n" * TASKS, check=True)
-    row("`xargs -P4`", f"{1000 * TASKS / milliseconds(xargs, 3):,.0f}/s")
+    row("`xargs -P4`", rate(TASKS, xargs, 3))
+    row(f"An array of {10 * TASKS:,}", rate(10 * TASKS, partial(stook, f"run --array 1-{10 * TASKS} -- true"), 1))
+    row("`stook --version`", f"{milliseconds(partial(stook, '--version'), 20):.1f} ms")
     flood = [STOOK, "run", "--", "head", f"-c{LOG_MIB}M", "/dev/zero"]
     took = milliseconds(partial(subprocess.run, flood, stdout=subprocess.DEVNULL, check=True), 5)
     row("Output, from a job to `stook run`", f"{1000 * LOG_MIB / took:,.0f} MiB/s")

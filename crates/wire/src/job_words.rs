@@ -62,6 +62,8 @@ pub fn facts(group: &v1::Group) -> Vec<(&'static str, String)> {
     let Some(job) = &group.job else { return Vec::new() };
     let retries = group.spec.as_ref().map(|spec| spec.retries).filter(|retries| *retries > 0 && job.array.is_none());
     let status = job.exit_status.map(|status| format!(", with exit status {status}"));
+    // The explanation of an array that has failed says this.
+    let array_so_far = job.array.as_ref().filter(|_| job.state() != v1::JobState::Failed);
     vec![
         ("Job", state(job) + &status.unwrap_or_default()),
         ("Member of", job.array_index.map(|index| format!("{}, with index {index}", job.array_id)).unwrap_or_default()),
@@ -69,7 +71,7 @@ pub fn facts(group: &v1::Group) -> Vec<(&'static str, String)> {
         ("Retries", retries.map(|retries| format!("{} of {retries} used", job.retries_used)).unwrap_or_default()),
         ("Progress", job.array.as_ref().map(progress).unwrap_or_default()),
         ("Failed", job.array.as_ref().map(|array| indexes(&array.failed_indexes)).unwrap_or_default()),
-        ("First failure", job.array.as_ref().and_then(first_failure).unwrap_or_default()),
+        ("First failure", array_so_far.and_then(first_failure).unwrap_or_default()),
     ]
 }
 

@@ -57,7 +57,7 @@ pub struct RestoreArgs {
     storage: Storage,
 }
 
-/// Unlike those of `serve`, the first two take nothing from the environment, so that a store is always named on purpose.
+// Unlike those of `serve`, the first two take nothing from the environment, so that a store is always named on purpose.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Storage")]
 struct Storage {

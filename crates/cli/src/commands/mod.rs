@@ -77,7 +77,9 @@ pub struct Global {
     pub connection: Connection,
 }
 
+// Only the flags of the command that is named get built, since every start of a client would pay for all.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 #[allow(clippy::large_enum_variant, reason = "there is one, for the life of the process")]
 enum Command {
     /// Run the scheduler
@@ -158,9 +160,11 @@ impl Cli {
             && let Ok(Some(path)) = flags.try_get_one::<PathBuf>(files::SETTINGS_FLAG)
             && let Some(command) = Self::tree().find_subcommand(name)
         {
+            let add_flags = if name == "serve" { serve::Args::augment_args } else { agent::Args::augment_args };
+            let command = add_flags(command.clone().defer(std::convert::identity));
             // The connection's flags are global, and so not yet the command's own.
             let missing = Connection::flags().into_iter().filter(|_| !UNCONNECTED.contains(&name));
-            let with_settings = files::apply_settings(path, command.clone().args(missing))?;
+            let with_settings = files::apply_settings(path, command.args(missing))?;
             matches = Self::tree().mut_subcommand(name, |_| with_settings).get_matches();
         }
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

@@ -51,8 +51,8 @@ pub fn outlook(group: &v1::Group) -> String {
 /// What a person is told when a job has ended. Empty for a single job that succeeded.
 pub fn ending(group: &v1::Group) -> String {
     let (name, Some(job)) = (group::name(group), &group.job) else { return String::new() };
+    let why = group.explanation.strip_prefix("Removed: ");
     let Some(array) = &job.array else {
-        let why = group.explanation.strip_prefix("Removed: ");
         return match (job.state(), why) {
             (v1::JobState::Succeeded, _) => String::new(),
             (_, Some(why)) => format!("Job {name} has ended: {why}"),
@@ -60,6 +60,7 @@ pub fn ending(group: &v1::Group) -> String {
         };
     };
     let mut lines = vec![format!("Array {name}: {}.", job_words::progress(array))];
+    lines.extend(why.filter(|_| job.state() != v1::JobState::Succeeded).map(|why| format!("It has ended: {why}")));
     if array.failed > 0 {
         lines.push(format!("Failed: {}", job_words::indexes(&array.failed_indexes)));
     }

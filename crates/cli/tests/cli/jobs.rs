@@ -95,9 +95,12 @@ fn an_array_says_why_its_first_job_failed_and_counts_as_placed_while_it_runs() {
     let site = Site::new();
     let _cluster = cluster(&site, 1);
     let said = site.run("run --name typo --array 3-5%1 -- no-such-program").expect(127).stderr;
-    for text in [said, site.ok("group explain typo")] {
-        assert_has(&text, &["index 3: rank 0 on n0", "cannot run `no-such-program`"]);
+    assert_has(&said, &["index 3: rank 0 on n0", "cannot run `no-such-program`"]);
+    for line in ["group explain typo", "events --group typo"] {
+        assert_has(&site.ok(line), &["Attempt 1 of index 3 failed, as rank 0 on `n0`", "cannot run `no-such-program`"]);
     }
+    let said = site.run("run --array 1-3 --bundle GPU=9 --timeout 0 -- true").expect(3).stderr;
+    assert_has(&said, &["3 cancelled", "not placed within its timeout"]);
     let said = sh(&site, "--name slow --array 1 --max-runtime 1s", "sleep 60").expect(124).stderr;
     assert_has(&said, &["index 1: it reached its max_runtime"]);
 
@@ -187,6 +190,8 @@ fn bad_input_names_its_cause_and_submits_nothing() {
         assert_has(&site.run(line).expect(status).stderr, &[cause]);
     }
     assert_eq!(site.ok("group list --all").lines().count(), 2);
+
+    assert_has(&site.run("run --detach -- true").expect(0).stderr, &["--run-jobs"]);
 
     let open = Site::new();
     let _server = open.serve("--insecure");

@@ -132,3 +132,15 @@ fn both_policies_are_compared_and_drawn() {
     }
     assert!(!chart.contains("NaN") && !chart.contains("href"));
 }
+
+#[test]
+fn each_commands_help_begins_as_the_list_of_commands_describes_it() {
+    let site = Site::new();
+    let help = site.ok("--help");
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    for (name, about) in listed.filter_map(|line| line.strip_prefix("  ")?.split_once(' ')) {
+        if !["", "help"].contains(&name) {
+            assert!(site.ok(&format!("{name} --help")).starts_with(about.trim()), "{name}");
+        }
+    }
+}

@@ -17,6 +17,7 @@ impl Display for JobReason {
                  selectors and layout.",
                 counted(*ranks, "rank")
             ),
+            Self::NeedsRunner => f.write_str("A job needs an agent with --run-jobs, or a server with --agent."),
             Self::Declined { nodes, why } => {
                 let (subject, takes) = if nodes.count == 1 { ("Node", "takes") } else { ("Nodes", "take") };
                 write!(f, "{subject} {nodes} {takes} no ")?;
@@ -63,7 +64,8 @@ impl Display for JobRank {
 
 impl Display for Setback {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "Attempt {} {}", self.attempt, self.outcome)?;
+        let of = self.index.map(|index| format!(" of index {index}")).unwrap_or_default();
+        write!(f, "Attempt {}{of} {}", self.attempt, self.outcome)?;
         match self.culprit.as_ref().filter(|_| matches!(self.outcome, Outcome::Failed | Outcome::Lost)) {
             Some(culprit) => write!(f, ", as {culprit}."),
             None => f.write_str("."),

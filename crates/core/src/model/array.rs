@@ -181,8 +181,8 @@ pub struct Progress {
     pub cancelled: Marks,
     /// That of the first member that did not succeed, and else 0.
     pub status: u8,
-    /// The index of the member that failed first, and how its last attempt ended.
-    pub first_failure: Option<(u32, Arc<Setback>)>,
+    /// The last attempt of the member that failed first.
+    pub first_failure: Option<Arc<Setback>>,
 }
 
 impl Progress {

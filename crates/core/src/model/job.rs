@@ -122,6 +122,8 @@ pub struct JobCounts {
 /// What the decision record, and a job's array, keep of an attempt that did not succeed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Setback {
+    /// In an array.
+    pub index: Option<u32>,
     pub attempt: u32,
     pub outcome: Outcome,
     /// With only the end of its last lines.
@@ -146,6 +148,8 @@ pub enum JobReason {
         fit: usize,
         ranks: usize,
     },
+    /// Goes with `Reason::NoNodes`.
+    NeedsRunner,
     /// `nodes` take work, but not this job. `why` is that of the first.
     Declined {
         nodes: Few<Name>,
@@ -183,19 +187,6 @@ impl Attempt {
         Some(&self.ranks[position])
     }
 
-    /// `None` unless it has ended without success.
-    pub fn setback(&self, owner: &Name) -> Option<Setback> {
-        let outcome = self.ended_at.and(self.outcome).filter(|outcome| *outcome != Outcome::Succeeded)?;
-        let mut culprit = self.culprit().cloned();
-        if let Some(end) = culprit.as_mut().and_then(|rank| rank.end.as_mut()).map(Arc::make_mut) {
-            let text = end.last_lines.trim_end();
-            let start = text.rmatch_indices('\n').nth(SETBACK_LINES - 1).map_or(0, |(place, _)| place + 1);
-            end.last_lines =
-                text[text.ceil_char_boundary(start.max(text.len().saturating_sub(SETBACK_BYTES)))..].into();
-        }
-        Some(Setback { attempt: self.number, outcome, culprit, owner: owner.clone() })
-    }
-
     pub(crate) fn position_of(&self, lease: LeaseId) -> Option<usize> {
         self.ranks.binary_search_by_key(&lease, |rank| rank.lease).ok()
     }
@@ -225,8 +216,7 @@ impl Job {
 impl Footprint for Job {
     fn footprint(&self) -> usize {
         let texts = |rank: &JobRank| rank.end.as_ref().map_or(0, |end| end.problem.len() + end.last_lines.len());
-        let quoted =
-            self.array.iter().flat_map(|progress| &progress.first_failure).flat_map(|(_, first)| &first.culprit);
+        let quoted = self.array.iter().flat_map(|progress| &progress.first_failure).flat_map(|first| &first.culprit);
         let ranks = self.attempts.iter().flat_map(|attempt| &*attempt.ranks).chain(quoted);
         let marks = self.array.iter().flat_map(|progress| [&progress.failed, &progress.cancelled]);
         ranks.map(|rank| size_of::<JobRank>() + texts(rank)).sum::<usize>()
@@ -277,6 +267,21 @@ impl Group {
     pub fn shown_state(&self) -> GroupState {
         let runs = self.state == GroupState::Pending && self.job.is_some() && !self.job_waits();
         if runs { GroupState::Created } else { self.state }
+    }
+
+    /// Its last attempt, if that has ended without success.
+    pub fn setback(&self) -> Option<Setback> {
+        let attempt = self.job.as_ref()?.attempts.last()?;
+        let outcome = attempt.ended_at.and(attempt.outcome).filter(|outcome| *outcome != Outcome::Succeeded)?;
+        let mut culprit = attempt.culprit().cloned();
+        if let Some(end) = culprit.as_mut().and_then(|rank| rank.end.as_mut()).map(Arc::make_mut) {
+            let text = end.last_lines.trim_end();
+            let start = text.rmatch_indices('\n').nth(SETBACK_LINES - 1).map_or(0, |(place, _)| place + 1);
+            end.last_lines =
+                text[text.ceil_char_boundary(start.max(text.len().saturating_sub(SETBACK_BYTES)))..].into();
+        }
+        let index = self.member().map(|member| member.index);
+        Some(Setback { index, attempt: attempt.number, outcome, culprit, owner: self.owner.clone() })
     }
 
     pub fn member(&self) -> Option<Member> {

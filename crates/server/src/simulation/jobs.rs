@@ -75,7 +75,7 @@ pub fn run(seed: u64, calm: bool, bug: Option<Bug>) -> Checked {
         let stepped = scene.step();
         stepped.map_err(|fault| format!("seed {seed}, step {step}: {fault}{}", scene.last_events()))?;
     }
-    scene.heal().map_err(|fault| format!("seed {seed}, after the faults: {fault}"))
+    scene.heal().map_err(|fault| format!("seed {seed}, after the faults: {fault}{}", scene.last_events()))
 }
 
 fn end(kind: EndKind, status: u8, stopped: bool) -> Option<Arc<RankEnd>> {
@@ -109,8 +109,17 @@ impl Scene {
 
     fn last_events(&mut self) -> String {
         let events = self.world.disk.history.iter().chain(&self.world.server.engine.work().batch.history);
-        let lines: Vec<_> =
-            events.map(|it| format!("\n  {:?} {}", it.event.group.as_ref().map(|it| it.id.0), it.event)).collect();
+        let lines: Vec<_> = events
+            .map(|it| {
+                format!(
+                    "\n  {:?} {:?} {:?} {}",
+                    it.event.time,
+                    it.event.nodes,
+                    it.event.group.as_ref().map(|it| it.id.0),
+                    it.event
+                )
+            })
+            .collect();
         lines[lines.len().saturating_sub(12)..].concat()
     }
 
@@ -125,6 +134,7 @@ impl Scene {
             0 | 1 => job.array = Array::parse(["1-4", "0-20:5%2"][rng.usize(..2)]).ok(),
             2 if !self.calm => job.after = [other].into(),
             3 if !self.calm => (job.in_group, spec.bundles) = (Some(other), Default::default()),
+            4 if !self.calm => job.in_group = Some(other),
             _ => {}
         }
         if self.calm {

@@ -10,8 +10,13 @@ mod disk;
 mod jobs;
 mod world;
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    panic::{RefUnwindSafe, catch_unwind},
+    thread,
+};
 
+use itertools::Itertools;
 use world::World;
 
 /// A mistake that a server could make, planted to show that the checks would notice.
@@ -33,14 +38,32 @@ type Checked = Result<(), String>;
 const STEPS: usize = 120;
 
 fn run(seed: u64, bug: Option<Bug>) -> Checked {
-    let play = || {
-        let mut world = World::new(seed, bug);
-        for step in 0..STEPS {
-            world.step().map_err(|fault| format!("seed {seed}, step {step}: {fault}"))?;
-        }
-        world.heal().map_err(|fault| format!("seed {seed}, after the faults: {fault}"))
-    };
-    std::panic::catch_unwind(play).unwrap_or_else(|_| Err(format!("seed {seed} panicked")))
+    let mut world = World::new(seed, bug);
+    for step in 0..STEPS {
+        world.step().map_err(|fault| format!("seed {seed}, step {step}: {fault}"))?;
+    }
+    world.heal().map_err(|fault| format!("seed {seed}, after the faults: {fault}"))
+}
+
+/// The fault that one seed brings out, which may be a panic.
+fn fault(seed: u64, play: impl Fn(u64) -> Checked + RefUnwindSafe) -> Option<String> {
+    catch_unwind(|| play(seed)).unwrap_or_else(|_| Err(format!("seed {seed} panicked"))).err()
+}
+
+/// Plays the seeds on every core.
+fn assert_no_faults(play: impl Fn(u64) -> Checked + Copy + Send + RefUnwindSafe) {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let share =
+        move |core| seeds().skip(core).step_by(cores).filter_map(|seed| fault(seed, play)).take(10).collect_vec();
+    let faults = thread::scope(|scope| {
+        let threads = (0..cores).map(|core| scope.spawn(move || share(core))).collect_vec();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect_vec()
+    });
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+fn assert_caught(bug: Bug, sign: &str, play: impl Fn(u64) -> Checked + Copy + RefUnwindSafe) {
+    assert!((0..3000).filter_map(|seed| fault(seed, play)).any(|fault| fault.contains(sign)), "{bug:?} went unnoticed");
 }
 
 fn seeds() -> Range<u64> {
@@ -51,8 +74,7 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn nothing_is_overbooked_lost_or_leaked_under_faults() {
-    let faults: Vec<_> = seeds().filter_map(|seed| run(seed, None).err()).take(100).collect();
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert_no_faults(|seed| run(seed, None));
 }
 
 #[test]
@@ -66,19 +88,13 @@ fn each_planted_bug_is_caught() {
         (Bug::TakesLateHeartbeats, "a late heartbeat changed"),
         (Bug::CountsPausesAgainstNodes, "was lost after only"),
     ] {
-        let caught = (0..3000).any(|seed| run(seed, Some(bug)).is_err_and(|fault| fault.contains(sign)));
-        assert!(caught, "{bug:?} went unnoticed");
+        assert_caught(bug, sign, |seed| run(seed, Some(bug)));
     }
 }
 
 #[test]
 fn no_rank_starts_twice_shares_a_gpu_or_loses_its_status_under_faults() {
-    let play = |seed: u64| {
-        let outcome = std::panic::catch_unwind(|| jobs::run(seed, seed.is_multiple_of(3), None));
-        outcome.unwrap_or_else(|_| Err(format!("seed {seed} panicked")))
-    };
-    let faults: Vec<_> = seeds().filter_map(|seed| play(seed).err()).take(20).collect();
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert_no_faults(|seed| jobs::run(seed, seed.is_multiple_of(3), None));
 }
 
 #[test]
@@ -89,9 +105,6 @@ fn each_planted_bug_is_caught_by_a_job() {
         (Bug::AcknowledgesBeforeSync, true, "starts twice"),
         (Bug::KeepsItsEpoch, false, "starts twice"),
     ] {
-        let is_caught = |seed| std::panic::catch_unwind(|| jobs::run(seed, calm, Some(bug)));
-        let caught =
-            (0..3000).any(|seed| is_caught(seed).is_ok_and(|run| run.is_err_and(|fault| fault.contains(sign))));
-        assert!(caught, "{bug:?} went unnoticed");
+        assert_caught(bug, sign, |seed| jobs::run(seed, calm, Some(bug)));
     }
 }

@@ -48,8 +48,7 @@ pub fn encode(job: &Job) -> pb::Job {
             failed: failed.0.to_vec(),
             cancelled: cancelled.0.to_vec(),
             status: (*status).into(),
-            first_failed_index: first_failure.as_ref().map_or(0, |(index, _)| *index),
-            first_failure: first_failure.as_ref().map(|(_, setback)| encode_setback(setback)),
+            first_failure: first_failure.as_deref().map(encode_setback),
         }
     };
     pb::Job {
@@ -101,8 +100,9 @@ fn encode_rank(JobRank { rank, host, lease, end, usage }: &JobRank) -> pb::Rank 
     }
 }
 
-pub fn encode_setback(Setback { attempt, outcome, culprit, owner }: &Setback) -> pb::entry::Setback {
+pub fn encode_setback(Setback { index, attempt, outcome, culprit, owner }: &Setback) -> pb::entry::Setback {
     pb::entry::Setback {
+        index: *index,
         attempt: *attempt,
         outcome: outcome.code(),
         culprit: culprit.as_ref().map(encode_rank),
@@ -166,7 +166,7 @@ impl Decoder {
             failed: Marks(stored.failed.into()),
             cancelled: Marks(stored.cancelled.into()),
             status: stored.status as u8,
-            first_failure: first_failure.map(|setback| (stored.first_failed_index, setback.into())),
+            first_failure: first_failure.map(Arc::new),
         })
     }
 
@@ -204,6 +204,7 @@ impl Decoder {
     pub(super) fn setback(&mut self, stored: pb::entry::Setback) -> Result<Setback, Unreadable> {
         let culprit = stored.culprit.map(|rank| self.rank(rank)).transpose()?;
         Ok(Setback {
+            index: stored.index,
             attempt: stored.attempt,
             outcome: Coded::from_code(stored.outcome)?,
             culprit,

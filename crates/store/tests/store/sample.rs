@@ -153,9 +153,14 @@ fn add_jobs(batch: &mut Batch) {
         master_port: 29_500,
         placement: 6,
     };
-    let setback =
-        Arc::new(Setback { attempt: 2, outcome: Ended::Failed, culprit: Some(ranks[1].clone()), owner: "ci".into() });
-    let first_failure = Some((129, setback.clone()));
+    let setback = Arc::new(Setback {
+        index: Some(129),
+        attempt: 2,
+        outcome: Ended::Failed,
+        culprit: Some(ranks[1].clone()),
+        owner: "ci".into(),
+    });
+    let first_failure = Some(setback.clone());
     let (failed, cancelled) = (Marks(vec![0, 5].into()), Marks(vec![2].into()));
     let job = Arc::new(Job {
         run_as: "ann".into(),

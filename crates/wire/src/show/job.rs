@@ -35,10 +35,10 @@ pub(crate) fn job(group: &Group, whole: bool) -> Option<v1::Job> {
         let failed = whole.then(|| indexes.pick(progress.failed.iter()).to_string());
         let unfinished =
             (whole && group.is_over()).then(|| indexes.pick(progress.unfinished(indexes.len())).to_string());
-        let first_failure = progress.first_failure.as_ref().filter(|_| whole);
+        let first_failure = progress.first_failure.as_deref().filter(|_| whole);
         v1::ArrayProgress {
-            first_failed_index: first_failure.map_or(0, |(index, _)| *index),
-            first_failure: first_failure.map(|(_, first)| setback(first)),
+            first_failed_index: first_failure.and_then(|first| first.index).unwrap_or_default(),
+            first_failure: first_failure.map(setback),
             total: indexes.len(),
             running: progress.running,
             succeeded: progress.succeeded,
@@ -81,11 +81,10 @@ pub(crate) fn job_ending(group: &Group) -> Option<String> {
     let GroupState::Removed { cause: RemovalCause::Failed, .. } = group.state else { return None };
     let job = group.job.as_ref()?;
     let Some(array) = &job.array else {
-        return Some(Setback { outcome: Outcome::Failed, ..job.attempts.last()?.setback(&group.owner)? }.to_string());
+        return Some(Setback { outcome: Outcome::Failed, ..group.setback()? }.to_string());
     };
-    let first = array.first_failure.as_ref().map(|(index, first)| format!(" The first was index {index}. {first}"));
-    let failed = counted(array.issued - array.succeeded, "job");
-    Some(format!("{failed} of the array did not succeed.{}", first.unwrap_or_default()))
+    let first = array.first_failure.as_ref().map(|first| format!(" {first}")).unwrap_or_default();
+    Some(format!("{} of the array did not succeed.{first}", counted(array.issued - array.succeeded, "job")))
 }
 
 fn attempt(attempt: &Attempt, with_ranks: bool) -> v1::Attempt {
@@ -164,7 +163,6 @@ pub fn assignment(
     Some(v1::Assignment {
         job_id: job.member.map_or(group.id, |member| member.array).to_string(),
         name: text(name),
-        namespace: text(&group.spec.namespace),
         attempt: attempt.number,
         array_index: job.member.map(|member| member.index),
         command: spec.command.to_vec(),

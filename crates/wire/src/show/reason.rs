@@ -99,6 +99,7 @@ fn facts(reason: &Reason) -> (Kind, v1::Reason) {
         Reason::Job(
             JobReason::HostNotPlaced(host) | JobReason::HostFull(host) | JobReason::HostTooSmall { host, .. },
         ) => (Kind::HostNotReady, of_groups([host])),
+        Reason::Job(JobReason::NeedsRunner) => (Kind::Declined, none()),
         Reason::Job(JobReason::Declined { nodes, .. }) => {
             (Kind::Declined, v1::Reason { nodes: names(&nodes.first), ..none() })
         }

@@ -94,8 +94,7 @@ impl Scheduler {
             Outcome::Cancelled => so_far.cancelled.insert(member.position),
             _ => {
                 so_far.failed.insert(member.position);
-                let setback = || group.job.as_ref()?.attempts.last()?.setback(&group.owner);
-                so_far.first_failure = so_far.first_failure.take().or_else(|| Some((member.index, setback()?.into())));
+                so_far.first_failure = so_far.first_failure.take().or_else(|| group.setback().map(Arc::new));
                 is_kept = so_far.failed.count() <= FAILURES_KEPT;
             }
         }

@@ -232,10 +232,12 @@ impl Scheduler {
 
     /// Ends the job, or has it wait for another attempt.
     fn follow_attempt(&mut self, mut group: Group, attempt: &Attempt, outcome: Outcome) {
-        if let Some(setback) = attempt.setback(&group.owner) {
+        if let Some(setback) = group.setback() {
             let nodes: NodeSet =
                 setback.culprit.iter().filter_map(|rank| self.world.fleet.slot(&rank.host.name)).collect();
-            self.log(EventKind::Setback(setback.into()), Some(&group), &nodes);
+            // A member is soon forgotten, and people know its array.
+            let array = group.member().and_then(|member| self.group(member.array)).cloned();
+            self.log(EventKind::Setback(setback.into()), Some(array.as_deref().unwrap_or(&group)), &nodes);
         }
         let (retries, now) = (group.spec.job.as_ref().map_or(0, |spec| spec.retries), self.now);
         let retries_used = group.job_mut().retries_used;

@@ -8,6 +8,7 @@
 
 mod arrays;
 mod attempts;
+mod barring;
 mod fitting;
 mod guests;
 mod runners;

@@ -1,19 +1,14 @@
-//! The nodes that run jobs: their orders, their reports, and barring one that keeps failing.
+//! The nodes that run jobs: their orders and their reports.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use hashbrown::HashSet;
 use itertools::Itertools;
 
 use crate::{
-    Amount, Assignment, EndKind, GroupId, LeaseChange, LeaseId, Name, Node, Orders, RankEnd, RankReport, Refusal,
-    Runner, Scheduler, placement::Slot, state::timers::Timer,
+    Amount, Assignment, GroupId, LeaseChange, LeaseId, Name, Orders, RankEnd, RankReport, Refusal, Runner, Scheduler,
+    placement::Slot,
 };
-
-/// A node is barred once so many ranks in a row have failed to start for its own fault.
-const FAULTS_TOLERATED: u32 = 3;
-/// Then it gets one more rank to try.
-const BARRED_FOR: Duration = Duration::from_mins(5);
 
 fn lost(lease: LeaseId, end: &Arc<RankEnd>) -> RankReport {
     RankReport::new(lease, Some(end.clone()))
@@ -133,56 +128,5 @@ impl Scheduler {
         self.bar(slot, "its agent takes no orders".into());
         self.note_ranks(self.with_jobs(slot, &reports));
         self.settle();
-    }
-
-    fn count_fault(&mut self, slot: Slot, end: &RankEnd) {
-        let name = self.world.fleet.node(slot).name();
-        match end.kind {
-            EndKind::NodeFault => {
-                let faults = self.jobs.faults.entry(name.clone()).or_default();
-                *faults += 1;
-                if *faults >= FAULTS_TOLERATED {
-                    self.bar(slot, format!("jobs keep failing to start there: {}", end.problem).into());
-                }
-            }
-            EndKind::Exited | EndKind::Signaled | EndKind::OutOfMemory => _ = self.jobs.faults.remove(name),
-            EndKind::NotStarted | EndKind::Lost => {}
-        }
-    }
-
-    fn bar(&mut self, slot: Slot, barred_for: Name) {
-        let runner = self.world.fleet.node(slot).runner.clone();
-        if let Some(runner) = runner.filter(|runner| runner.barred_for.is_empty() != barred_for.is_empty()) {
-            self.set_runner(slot, Runner { barred_for, ..Runner::clone(&runner) });
-        }
-    }
-
-    fn set_runner(&mut self, slot: Slot, runner: Runner) {
-        let before = self.world.fleet.node(slot).clone();
-        let labels = before.labels.clone().with_runner(Some(&runner));
-        let node = Node { labels, runner: Some(runner.into()), ..Node::clone(&before) };
-        if node.labels == before.labels {
-            self.store_node(node);
-        } else {
-            self.change_node(Some(&before), node);
-            self.world.fleet.rank_nodes();
-        }
-    }
-
-    /// Must see each new record of a node.
-    pub(in crate::scheduler) fn follow_runner(&mut self, node: &Node) {
-        self.jobs.wake_all_guests();
-        let is_barred = node.runner.as_ref().is_some_and(|runner| !runner.barred_for.is_empty());
-        if is_barred && self.jobs.pardons.iter().all(|(_, name)| name != node.name()) {
-            self.jobs.pardons.push_back((self.now + BARRED_FOR, node.name().clone()));
-            self.timers.set(Timer::Pardon, self.jobs.pardons.front().map(|(at, _)| *at));
-        }
-    }
-
-    pub(in crate::scheduler) fn pardon_runner(&mut self) {
-        if let Some(slot) = self.jobs.pardons.pop_front().and_then(|(_, name)| self.world.fleet.slot(&name)) {
-            self.bar(slot, Name::new());
-        }
-        self.timers.set(Timer::Pardon, self.jobs.pardons.front().map(|(at, _)| *at));
     }
 }

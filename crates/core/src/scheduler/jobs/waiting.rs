@@ -33,6 +33,9 @@ impl Scheduler {
         if runners.is_empty() {
             return;
         }
+        if reasons.contains(&Reason::NoNodes) {
+            return reasons.push(Reason::Job(JobReason::NeedsRunner));
+        }
         let open = self.world.empty.open().clone();
         let mut declining = self.world.fleet.select(&own, &open);
         declining.remove_all(&self.world.fleet.select(&runners, &open));

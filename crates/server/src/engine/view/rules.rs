@@ -173,7 +173,7 @@ fn hide_secrets(group: &mut Group) {
     if let Some(Progress { issued: _, running: _, succeeded: _, failed: _, cancelled: _, status: _, first_failure }) =
         array
     {
-        first_failure.iter_mut().flat_map(|(_, first)| &mut Arc::make_mut(first).culprit).for_each(hide_output);
+        first_failure.iter_mut().flat_map(|first| &mut Arc::make_mut(first).culprit).for_each(hide_output);
     }
 }
 
@@ -393,7 +393,7 @@ impl Veil for Entry {
                 on_request || *actor == lease.owner || caller.own_namespaces().is_none()
             }
             Setback(setback) => {
-                let stook_core::Setback { attempt: _, outcome: _, culprit, owner } = Arc::make_mut(setback);
+                let stook_core::Setback { index: _, attempt: _, outcome: _, culprit, owner } = Arc::make_mut(setback);
                 culprit.iter_mut().filter(|_| !caller.acts_for(owner)).for_each(hide_output);
                 true
             }
@@ -480,7 +480,11 @@ impl Veil for Reason {
             | OnSilentNodes { nodes: _ }
             | Autoscaler
             | HeldBack { why: _ }
-            | Job(JobReason::BacksOff { at: _, wait: _ } | JobReason::Declined { nodes: _, why: _ })
+            | Job(
+                JobReason::BacksOff { at: _, wait: _ }
+                | JobReason::NeedsRunner
+                | JobReason::Declined { nodes: _, why: _ },
+            )
             | TryFewerBundles { shape: _, fit: _, asked: _, free: _ }
             | TrySmallerBundles { resource: _, fit: _, asked: _, free: _ }
             | TryLooserRules { from: _, to: _, free: _ }
