@@ -10,7 +10,7 @@ use std::{
 };
 
 use stook_core::*;
-use stook_store::{Batch, Location, Options};
+use stook_store::{Batch, Location, Options, Store};
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -65,7 +65,7 @@ fn run_a_year(records: &mut BTreeMap<Key, Record>) -> u64 {
 fn main() {
     let (site, mut records) = (support::Site::new(), BTreeMap::new());
     let reserved = run_a_year(&mut records);
-    let store = stook_store::open(&Location::Folder(site.path("data")), Options::default()).unwrap();
+    let store = Store::open(&Location::Folder(site.path("data")), Options::default()).unwrap();
     let batch = Batch { revision: 1, changes: records.into_values().map(Change::Put).collect(), ..Batch::default() };
     store.lead().unwrap().unwrap().session.commit(&batch).unwrap();
     drop((store, batch));

@@ -6,6 +6,7 @@ use std::{
     convert::Infallible,
     fs,
     net::SocketAddr,
+    os::unix::fs::FileExt,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -91,7 +92,22 @@ async fn calls(stook: SocketAddr, empty: SocketAddr) {
         let (base, base_cpu) = load(empty, &request, callers, false).await;
         let (rate, cpu) = load(stook, &request, callers, true).await;
         println!("{bundles:7}  {callers:7}  {base:13.0}  {rate:15.0}  {:5.2}  {base_cpu:.1}, {cpu:.1}", rate / base);
+        if callers == 1 {
+            let (call, empty, sync) = (1e6 / rate, 1e6 / base, bare_sync());
+            let ratio = call / (empty + sync);
+            println!("  alone: {call:.0} µs, {ratio:.2} times an empty call's {empty:.0} and a bare sync's {sync:.0}");
+        }
     }
+}
+
+/// Microseconds to write one block of a file and sync it.
+fn bare_sync() -> f64 {
+    let (file, began, mut count) = (tempfile::tempfile().unwrap(), Instant::now(), 0.0);
+    while began.elapsed() < SPAN / 2 {
+        file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_data()).unwrap();
+        count += 1.0;
+    }
+    began.elapsed().as_secs_f64() * 1e6 / count
 }
 
 /// Calls a second, and the server's microseconds of CPU for each.

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
 
 use anyhow::Context;
 use hyper_util::service::TowerToHyperService;
+use stook_store::Store;
 use tokio::{sync::oneshot, task::spawn_blocking};
 use tracing::{error, info, warn};
 
@@ -53,9 +54,9 @@ impl Server {
             config.store_options.advertise = address.to_string();
         }
         let (location, options) = (config.store.clone(), config.store_options.clone());
-        let store = spawn_blocking(move || stook_store::open(&location, options)).await??;
+        let store = spawn_blocking(move || Store::open(&location, options)).await??;
 
-        let supervisor = Arc::new(Supervisor::new(store, config.clone(), election));
+        let supervisor = Arc::new(Supervisor::new(store.into(), config.clone(), election));
         let (api, tasks) = (Api::new(supervisor.clone(), &config), Tasks::default());
         let gate = Gate::new(api.clone(), &tasks)?;
         let ((ended, leading), leader) = (oneshot::channel(), supervisor.clone());

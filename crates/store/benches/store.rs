@@ -4,7 +4,7 @@ use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use stook_core::*;
-use stook_store::{Batch, Entry, Location, Options};
+use stook_store::{Batch, Entry, Location, Options, Store};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -79,7 +79,7 @@ fn commit(criterion: &mut Criterion) {
         bench.iter(|| file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_data()).unwrap());
     });
 
-    let store = stook_store::open(&Location::Folder(folder.path().into()), Options::default()).unwrap();
+    let store = Store::open(&Location::Folder(folder.path().into()), Options::default()).unwrap();
     let (mut session, mut next) = (store.lead().unwrap().unwrap().session, 0);
     for groups in [1, 64, 512] {
         let mut batch = || {
@@ -94,7 +94,7 @@ fn commit(criterion: &mut Criterion) {
 
 fn load(criterion: &mut Criterion) {
     let folder = tempfile::tempdir().unwrap();
-    let store = stook_store::open(&Location::Folder(folder.path().into()), Options::default()).unwrap();
+    let store = Store::open(&Location::Folder(folder.path().into()), Options::default()).unwrap();
     let mut session = store.lead().unwrap().unwrap().session;
     for start in (0..NODES).step_by(1000) {
         let mut batch = placements(start..start + 1000, 10, u64::MAX);

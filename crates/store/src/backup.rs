@@ -1,43 +1,26 @@
-//! Backup files, which hold one snapshot and suit either backend.
-//!
-//! A file is `MAGIC`, the second at which it was made (8 bytes), and then the snapshot's sealed pages, each after its
-//! length (4 bytes). Numbers are little-endian. A file that was cut short lacks the page that finishes the snapshot.
+//! Copies a store into a file, and such a file into a store.
 
-use std::{
-    io,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use stook_core::{Change, Counters, Record};
 
 use crate::{
     Batch, Contents, Error, Location, Options, Store,
-    codec::{Encoder, Unreadable, pb},
-    connect, folder,
-    log::{self, Fault, Slot, Tenure, Values, page},
+    backend::{Slot, Tenure, Values},
+    codec::{Encoder, pb},
+    folder,
+    log::{
+        self, Fault,
+        backup_file::{self, MAGIC, unix_time},
+        page,
+    },
 };
-
-const MAGIC: &[u8] = b"stook backup\n";
-
-fn unix_time() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
-pub fn write(values: &[(Slot, Bytes)], options: &Options, out: &mut dyn io::Write) -> Result<(), Fault> {
-    let mut append = |pieces: [&[u8]; 2]| {
-        let written = pieces.into_iter().try_for_each(|piece| out.write_all(piece));
-        written.map_err(|error| Error::Failed(format!("cannot write the backup: {error}")))
-    };
-    append([MAGIC, &unix_time().as_secs().to_le_bytes()])?;
-    log::write_snapshot(values, options, |_, sealed| append([&(sealed.len() as u32).to_le_bytes(), &sealed]))?;
-    Ok(())
-}
 
 /// A backup file that has been checked from end to end.
 pub struct Backup {
     values: Values,
-    made_at: u64,
+    made_at: Duration,
     contents: Contents,
 }
 
@@ -64,7 +47,7 @@ impl Backup {
             return Err(Error::Unusable(format!("there is no stook data in {location}")));
         }
         let mut file = Vec::new();
-        connect(location, with_whole_history(options))?.backup(&mut file)?;
+        Store::open(location, with_whole_history(options))?.backup(&mut file)?;
         Ok(file)
     }
 
@@ -77,18 +60,8 @@ impl Backup {
         Self::parse(file.slice(MAGIC.len()..)).map_err(|fault| fault.about(subject))
     }
 
-    fn parse(mut rest: Bytes) -> Result<Self, Fault> {
-        let cut_short = || Unreadable::Damaged("it is cut short".into());
-        let made_at = rest.try_get_u64_le().map_err(|_| cut_short())?;
-        let mut values = Values::new();
-        while !rest.is_empty() {
-            let length = rest.try_get_u32_le().ok().filter(|length| *length as usize <= rest.len());
-            let sealed = rest.split_to(length.ok_or_else(cut_short)? as usize);
-            values.push((Slot { index: 0, page: values.len() as u32 + 1, part: 0 }, sealed));
-        }
-        if page::unseal(&values.last().ok_or_else(cut_short)?.1)?.cluster_id.is_empty() {
-            return Err(cut_short().into());
-        }
+    fn parse(file: Bytes) -> Result<Self, Fault> {
+        let (made_at, values) = backup_file::read(file)?;
         let (contents, _) = log::load(&values, &with_whole_history(Options::default()))?;
         Ok(Self { values, made_at, contents })
     }
@@ -99,7 +72,7 @@ impl Backup {
 
     /// Makes `location` hold this backup. What it held before stays in force until the last write.
     pub fn restore(&self, location: &Location, options: Options, how: Restore) -> Result<(), Error> {
-        let store = connect(location, with_whole_history(options))?;
+        let store = Store::open(location, with_whole_history(options))?;
         let Some(tenure) = store.backend.acquire(false)?.map(Tenure) else {
             let leader = store.leader().unwrap_or_default();
             return Err(Error::Unusable(format!(
@@ -124,7 +97,7 @@ impl Backup {
     /// The gap grows with the backup's age, so a second restore of the same file also passes the ids of the first.
     fn skip_ids(&self) -> pb::Page {
         // No server gives out more than one id, revision or sequence number in a microsecond.
-        let gap = (unix_time().saturating_sub(Duration::from_secs(self.made_at)).as_micros() + 1_000_000) as u64;
+        let gap = (unix_time().saturating_sub(self.made_at).as_micros() + 1_000_000) as u64;
         let counters = self.contents.records.iter().find_map(|record| match record {
             Record::Counters(counters) => Some(*counters),
             _ => None,

@@ -90,7 +90,7 @@ fn a_reply_follows_the_sync() {
     let lines: Vec<_> = trace.lines().collect();
     for name in names {
         let first = |target: &str| lines.iter().position(|line| line.contains(target) && line.contains(name)).unwrap();
-        let (stored, sent) = (first("stook.redb>"), first("<socket:"));
+        let (stored, sent) = (first("/data/stook."), first("<socket:"));
         assert!(stored < sent, "{name} was sent before it was written");
         let mut between = lines[stored..sent].iter().skip_while(|line| !line.contains("sync("));
         let is_finished_sync =

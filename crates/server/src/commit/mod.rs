@@ -27,7 +27,7 @@ impl Work {
         self.clock_was_set |= last.is_some_and(|last| last.offset != reading.offset);
     }
 
-    fn needs_commit(&self) -> bool {
+    pub fn needs_commit(&self) -> bool {
         !self.batch.changes.is_empty() || !self.batch.history.is_empty() || self.clock_was_set
     }
 
@@ -88,6 +88,11 @@ impl Pipeline {
         self.committing
     }
 
+    /// Ends the last commit, which must have been settled, and takes nothing.
+    pub fn pause(&mut self) {
+        self.committing = false;
+    }
+
     /// Drops what waits, and all that follows. The engine is ahead of the store, and must be loaded anew.
     pub fn abandon(&mut self) {
         (self.open, self.broken) = (Work::default(), true);
@@ -95,10 +100,6 @@ impl Pipeline {
 
     pub fn is_broken(&self) -> bool {
         self.broken
-    }
-
-    pub fn is_committing(&self) -> bool {
-        self.committing
     }
 
     /// How many changes and replies wait for the next commit.

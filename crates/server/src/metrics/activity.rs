@@ -1,6 +1,9 @@
 //! What the server has done since it started. Decisions are counted once stored, and off the engine thread.
 
-use std::time::{Instant, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
 
 use hashbrown::HashSet;
 use prometheus_client::{
@@ -105,9 +108,9 @@ impl Activity {
     }
 
     /// Counts a term as leader, and all that is committed through the result.
-    pub fn begin_term<'a>(&'a self, session: &'a mut dyn Session) -> impl Session + 'a {
+    pub fn begin_term(self: &Arc<Self>, session: Box<dyn Session>) -> Box<dyn Session> {
         self.terms.inc();
-        Counting { activity: self, session, placed: HashSet::new() }
+        Box::new(Counting { activity: self.clone(), session, placed: HashSet::new() })
     }
 
     pub(super) fn register(&self, registry: &mut Registry) {
@@ -125,16 +128,16 @@ impl Activity {
     }
 }
 
-struct Counting<'a> {
-    activity: &'a Activity,
-    session: &'a mut dyn Session,
+struct Counting {
+    activity: Arc<Activity>,
+    session: Box<dyn Session>,
     /// A group is also written when its priority changes, so only those with a `Placed` event are timed.
     placed: HashSet<GroupId>,
 }
 
-impl Session for Counting<'_> {
+impl Session for Counting {
     fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
-        let (activity, began) = (self.activity, Instant::now());
+        let (activity, began) = (&*self.activity, Instant::now());
         self.session.commit(batch).inspect_err(|_| _ = activity.failed_commits.inc())?;
         activity.commits.observe(began.elapsed().as_secs_f64());
         self.placed.clear();

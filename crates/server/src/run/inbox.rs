@@ -1,11 +1,11 @@
-//! The bounded queue in front of the engine thread.
+//! The bounded queue in front of the engine.
 
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use stook_core::limits::within_share;
 
 use crate::{Failure, engine::Engine};
@@ -14,6 +14,9 @@ use crate::{Failure, engine::Engine};
 const ROUND: usize = 256;
 /// The engine hands over its work at least this often, so that quick calls do not wait for a whole round of slow ones.
 const SLICE: Duration = Duration::from_micros(500);
+
+/// A timer may ring this much late, if that saves waking the engine thread just to set its alarm.
+const SLACK: Duration = Duration::from_millis(1);
 
 /// Does one short step of a call, and says whether the call is done. Other jobs run between its steps.
 pub type Job = Box<dyn FnMut(&mut Engine) -> bool + Send>;
@@ -56,6 +59,10 @@ impl Round {
         }
         longest
     }
+
+    pub fn is_done(&self) -> bool {
+        self.urgent.is_empty() && self.calls.is_empty()
+    }
 }
 
 pub struct Inbox {
@@ -64,55 +71,103 @@ pub struct Inbox {
     capacity: usize,
 }
 
-#[derive(Default)]
 struct State {
     lanes: [VecDeque<Job>; 3],
+    /// When the engine needs a round even without a job.
+    due: Instant,
+    /// Set while the engine thread sleeps and nobody has woken it.
+    alarm: Option<Instant>,
     closed: bool,
+}
+
+impl State {
+    fn len(&self) -> usize {
+        self.lanes.iter().map(VecDeque::len).sum()
+    }
 }
 
 impl Inbox {
     pub fn new(capacity: usize) -> Self {
-        Self { state: Mutex::default(), arrived: Condvar::new(), capacity }
+        let state = State { lanes: Default::default(), due: Instant::now(), alarm: None, closed: false };
+        Self { state: Mutex::new(state), arrived: Condvar::new(), capacity }
     }
 
     /// `own` is how many calls the job's caller has under way. Once closed, it drops the job.
-    pub fn push(&self, lane: Lane, own: usize, job: Job) -> Result<(), Failure> {
+    ///
+    /// True if the job is alone and the engine thread sleeps. The caller must then run it, or `wake` that thread.
+    pub fn push(&self, lane: Lane, own: usize, job: Job) -> Result<bool, Failure> {
         let mut state = self.state.lock();
         if lane != Lane::Upkeep && !within_share(state.lanes[lane as usize].len() + 1, || own, self.capacity) {
             return Err(Failure::Overloaded("calls waiting"));
         }
-        if !state.closed {
-            state.lanes[lane as usize].push_back(job);
+        if state.closed {
+            return Ok(false);
+        }
+        state.lanes[lane as usize].push_back(job);
+        let is_alone = state.alarm.is_some() && state.len() == 1;
+        if !is_alone {
+            self.ring(state);
+        }
+        Ok(is_alone)
+    }
+
+    /// Whether the job that was alone still is.
+    pub fn is_quiet(&self) -> bool {
+        self.state.lock().alarm.is_some()
+    }
+
+    pub fn wake(&self) {
+        self.ring(self.state.lock());
+    }
+
+    fn ring(&self, mut state: MutexGuard<'_, State>) {
+        if state.alarm.take().is_some() {
             drop(state);
             self.arrived.notify_one();
         }
-        Ok(())
     }
 
-    /// Adds to `round`, and waits up to `patience` if there is nothing to do. False at the end.
-    pub fn take(&self, round: &mut Round, patience: Duration) -> bool {
+    /// For the engine thread: sleeps until there is reason for a round.
+    pub fn wait(&self) {
         let mut state = self.state.lock();
-        if round.calls.is_empty() && !state.closed && state.lanes.iter().all(VecDeque::is_empty) {
-            self.arrived.wait_for(&mut state, patience);
+        while !state.closed && state.len() == 0 && state.due > Instant::now() {
+            let due = state.due;
+            state.alarm = Some(due);
+            self.arrived.wait_until(&mut state, due);
         }
+        state.alarm = None;
+    }
+
+    /// Adds to `round`. False at the end.
+    pub fn take(&self, round: &mut Round) -> bool {
+        let mut state = self.state.lock();
         let [calls, renewals, upkeep] = &mut state.lanes;
         for lane in [upkeep, renewals] {
             round.urgent.extend(lane.drain(..ROUND.min(lane.len())));
         }
         // Unfinished calls count against the round, or long ones would pile up here past the bound.
         round.calls.extend(calls.drain(..ROUND.saturating_sub(round.calls.len()).min(calls.len())));
-        !(state.closed && round.urgent.is_empty() && round.calls.is_empty())
+        !(state.closed && round.is_done())
+    }
+
+    /// Has the engine thread begin the next round after `pause` at the latest.
+    pub fn rest(&self, pause: Duration) {
+        let mut state = self.state.lock();
+        state.due = Instant::now() + pause;
+        if pause.is_zero() || state.alarm.is_some_and(|alarm| alarm > state.due + SLACK) {
+            self.ring(state);
+        }
     }
 
     /// The jobs that are in it still run.
     pub fn close(&self) {
         self.state.lock().closed = true;
-        self.arrived.notify_one();
+        self.wake();
     }
 
     pub fn discard(&self) {
-        let dropped = std::mem::replace(&mut *self.state.lock(), State { closed: true, ..State::default() });
+        self.close();
+        let dropped = std::mem::take(&mut self.state.lock().lanes);
         drop(dropped);
-        self.arrived.notify_one();
     }
 }

@@ -39,18 +39,18 @@ impl Role {
 
 pub struct Supervisor {
     /// Given up at the end, which unlocks a data folder.
-    store: RwLock<Option<Arc<dyn Store>>>,
+    store: RwLock<Option<Arc<Store>>>,
     config: Config,
     election: Option<Arc<dyn Election>>,
     role: watch::Sender<Role>,
     /// The last term ended in a failed write.
     failed: AtomicBool,
     stand_in: StandIn,
-    pub activity: Activity,
+    pub activity: Arc<Activity>,
 }
 
 impl Supervisor {
-    pub fn new(store: Arc<dyn Store>, config: Config, election: Option<Arc<dyn Election>>) -> Self {
+    pub fn new(store: Arc<Store>, config: Config, election: Option<Arc<dyn Election>>) -> Self {
         Self {
             store: Some(store).into(),
             config,
@@ -58,7 +58,7 @@ impl Supervisor {
             role: watch::Sender::new(Role::Loading),
             failed: false.into(),
             stand_in: StandIn::default(),
-            activity: Activity::new(),
+            activity: Activity::new().into(),
         }
     }
 
@@ -71,7 +71,7 @@ impl Supervisor {
         self.role.subscribe()
     }
 
-    pub fn store(&self) -> Result<Arc<dyn Store>, Failure> {
+    pub fn store(&self) -> Result<Arc<Store>, Failure> {
         self.store.read().clone().ok_or(Failure::ShuttingDown)
     }
 
@@ -144,20 +144,19 @@ impl Supervisor {
         Ok(())
     }
 
-    fn lead(&self, stook_store::Term { contents, mut session, fence }: stook_store::Term) -> anyhow::Result<()> {
+    fn lead(&self, stook_store::Term { contents, session, fence }: stook_store::Term) -> anyhow::Result<()> {
         let (records, revision) = (contents.records.len(), contents.revision);
         // Where another server could lead, it would be the one to ask.
         if self.failed.load(Ordering::Relaxed) && matches!(self.config.store, Location::Folder(_)) {
             self.stand_in.load(&self.config, &contents);
         }
-        let (term, machinery) = Term::new(&self.config, contents, fence, self.activity.engine.clone())?;
-        let term = Arc::new(term);
+        let term = Term::new(&self.config, contents, fence, self.activity.engine.clone())?;
         if self.assume(Role::Leading(term.clone())) {
             info!(
                 "leading cluster {} from {}: {records} records at revision {revision}",
                 term.cluster_id, self.config.store
             );
-            let outcome = term.run(machinery, &mut self.activity.begin_term(&mut *session));
+            let outcome = term.run(self.activity.begin_term(session));
             let unwritten = outcome.as_ref().is_err_and(|fault| {
                 matches!(fault.downcast_ref::<Error>(), Some(Error::Failed(_) | Error::Doubtful(_)))
             });

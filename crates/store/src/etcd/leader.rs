@@ -17,16 +17,17 @@ use tokio::time::sleep;
 use tonic::Status;
 
 use super::{
-    Link, POLL_PERIOD, describe,
+    link::{Link, describe},
     pb::{self, request_op::Request},
 };
 use crate::{
     Error, Fence,
-    log::{Slot, Values, Writer},
+    backend::{Slot, Values, Writer},
 };
 
 /// Most of the time that a failover takes. Any shorter, and an election inside etcd would outlast it.
 pub const LEASE_TTL: Duration = Duration::from_secs(3);
+pub const POLL_PERIOD: Duration = Duration::from_millis(100);
 const RENEWAL_PERIOD: Duration = Duration::from_millis(300);
 
 pub struct Leader {

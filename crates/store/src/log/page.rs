@@ -3,9 +3,9 @@
 use bytes::{BufMut, Bytes};
 use prost::Message;
 
-use super::Writer;
 use crate::{
     Error,
+    backend::{Slot, Writer},
     codec::{Unreadable, pb},
 };
 
@@ -16,27 +16,6 @@ pub const VERSION: u8 = 2;
 
 /// Well below the 1.5 MiB that etcd takes in a request.
 const PART_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
-
-/// Where a value is kept.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot {
-    pub index: u64,
-    /// 0 for the commit at `index`. From 1, the pages of a snapshot of everything up to that commit.
-    pub page: u32,
-    /// Parts are written from the highest down, so part 0 shows that the page is whole.
-    pub part: u32,
-}
-
-impl Slot {
-    /// A number that sorts as the slot does.
-    pub fn number(self) -> u128 {
-        u128::from(self.index) << 64 | u128::from(self.page) << 32 | u128::from(self.part)
-    }
-
-    pub fn from_number(number: u128) -> Self {
-        Self { index: (number >> 64) as u64, page: (number >> 32) as u32, part: number as u32 }
-    }
-}
 
 pub fn seal(page: &pb::Page) -> Bytes {
     let body = lz4_flex::block::compress_prepend_size(&page.encode_to_vec());

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use hashbrown::HashSet;
 use stook_core::Time;
 
-use super::{Fault, Slot, page};
+use super::{Fault, page};
 use crate::{
     ClockReading, Contents, Entry, Options,
+    backend::Slot,
     codec::{Decoder, Unreadable, pb},
 };
 

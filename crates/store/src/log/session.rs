@@ -2,8 +2,18 @@
 
 use std::{mem, thread};
 
-use super::{Fault, Tenure, Writer, drop_covered, page, replay::Extent, write_snapshot};
-use crate::{Batch, Error, Options, Session, codec::Encoder};
+use super::{Fault, drop_covered, page, replay::Extent, write_snapshot};
+use crate::{
+    Batch, Error, Options,
+    backend::{Tenure, Writer},
+    codec::Encoder,
+};
+
+/// The right to write. Dropping it resigns.
+pub trait Session: Send {
+    /// Stores all of `batch` durably, or none of it. After an error every later commit fails too.
+    fn commit(&mut self, batch: &Batch) -> Result<(), Error>;
+}
 
 pub struct LogSession {
     tenure: Tenure,

@@ -4,8 +4,12 @@ use std::mem;
 
 use bytes::Bytes;
 
-use super::{Fault, Slot, Writer, page, replay::replay};
-use crate::{Error, Options, codec::pb};
+use super::{Fault, page, replay::replay};
+use crate::{
+    Error, Options,
+    backend::{Slot, Writer},
+    codec::pb,
+};
 
 /// Pages and drops are small, since a commit may have to wait for one.
 const PAGE_WEIGHT: usize = if cfg!(test) { 128 } else { 512 << 10 };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use stook_core::{Change, Counters, EventKind, GroupId, Key, Record, limits};
-use stook_store::{Backup, Batch, Location, Options, Restore};
+use stook_store::{Backup, Batch, Location, Options, Restore, Store};
 
 use crate::{
     etcd_cluster::{EtcdCluster, size_of_file},
@@ -52,7 +52,7 @@ struct Place<'a> {
 impl Place<'_> {
     /// Leads once, and returns the cluster's id.
     fn commit(&self, options: &Options, batches: impl IntoIterator<Item = Batch>) -> String {
-        let mut term = lead(&*stook_store::open(&self.location, options.clone()).unwrap());
+        let mut term = lead(&Store::open(&self.location, options.clone()).unwrap());
         batches.into_iter().for_each(|batch| term.session.commit(&batch).unwrap());
         assert!(term.fence.holds());
         drop(term.session);
@@ -103,7 +103,7 @@ fn size_stays_flat_under_ever_new_names(place: &Place) {
     };
     let mut bytes_of_one = Vec::new();
     place.commit(&options, [round(1)]);
-    stook_store::open(&place.location, options.clone()).unwrap().backup(&mut bytes_of_one).unwrap();
+    Store::open(&place.location, options.clone()).unwrap().backup(&mut bytes_of_one).unwrap();
     place.commit(&options, (2..=1000).map(round));
     let (size, written) = ((place.size)(), 1000 * bytes_of_one.len() as u64);
     assert!(size < written / 2, "{size} bytes are kept of {written}");
@@ -114,8 +114,8 @@ fn size_stays_flat_under_ever_new_names(place: &Place) {
 }
 
 fn a_live_backup_is_of_one_moment(place: &Place) {
-    let store = stook_store::open(&place.location, Options { log_bytes: 8 << 10, ..Options::default() }).unwrap();
-    let (mut term, done) = (lead(&*store), AtomicBool::new(false));
+    let store = Store::open(&place.location, Options { log_bytes: 8 << 10, ..Options::default() }).unwrap();
+    let (mut term, done) = (lead(&store), AtomicBool::new(false));
     thread::scope(|scope| {
         let backups = scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {
@@ -143,8 +143,8 @@ fn restore_replaces_only_when_told(place: &Place) {
     assert!(refusal(restore(false, true)).contains("already holds data"));
     assert_eq!(reload(&place.location, &options).revision, 16);
 
-    let server = stook_store::open(&place.location, Options { advertise: "a:1".into(), ..options.clone() }).unwrap();
-    let term = lead(&*server);
+    let server = Store::open(&place.location, Options { advertise: "a:1".into(), ..options.clone() }).unwrap();
+    let term = lead(&server);
     assert!(refusal(restore(true, true)).contains("in use"));
     drop((term, server));
 

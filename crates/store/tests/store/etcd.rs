@@ -16,9 +16,9 @@ use crate::{
     sample::{self, batch, group, put},
 };
 
-fn server(location: &str, advertise: &str) -> Arc<dyn Store> {
+fn server(location: &str, advertise: &str) -> Arc<Store> {
     let options = Options { advertise: advertise.into(), ..Options::default() };
-    stook_store::open(&location.parse().unwrap(), options).unwrap()
+    Store::open(&location.parse().unwrap(), options).unwrap().into()
 }
 
 #[track_caller]
@@ -34,8 +34,8 @@ fn eventually(holds: impl Fn() -> bool) {
 fn a_standby_knows_the_leader_and_follows_it() {
     let Some(etcd) = EtcdCluster::start(1) else { return };
     let [a, b, c] = ["a:1", "b:1", "c:1"].map(|name| server(&etcd.location(), name));
-    let mut first = lead(&*a);
-    let elsewhere = lead(&*server(&format!("{}/stook/log", etcd.location()), "d:1"));
+    let mut first = lead(&a);
+    let elsewhere = lead(&server(&format!("{}/stook/log", etcd.location()), "d:1"));
     assert_ne!(elsewhere.contents.cluster_id, first.contents.cluster_id);
 
     let [standby, stopped] = [b.clone(), c.clone()].map(|store| thread::spawn(move || store.lead().unwrap()));
@@ -57,12 +57,12 @@ fn a_leader_that_is_cut_off_stands_down_first_and_its_late_write_is_refused() {
     let Some(etcd) = EtcdCluster::start(1) else { return };
     let proxy = Proxy::to(&etcd.members[0].address);
     let (a, b) = (server(&format!("etcd://{}", proxy.address), "a:1"), server(&etcd.location(), "b:1"));
-    let mut old = lead(&*a);
+    let mut old = lead(&a);
     old.session.commit(&batch(1, [put(group(1, 1))])).unwrap();
 
     proxy.set_cut(true);
     let late = thread::spawn(move || (old.session.commit(&batch(2, [put(group(666, 1))])), old.session));
-    let mut new = lead(&*b);
+    let mut new = lead(&b);
     assert!(!old.fence.holds());
     new.session.commit(&batch(2, [put(group(2, 1))])).unwrap();
 
@@ -74,7 +74,7 @@ fn a_leader_that_is_cut_off_stands_down_first_and_its_late_write_is_refused() {
     drop(session);
     assert!(new.fence.holds());
     drop(new);
-    let mut records = lead(&*a).contents.records;
+    let mut records = lead(&a).contents.records;
     records.sort_by_key(|record| record.key());
     assert_eq!(records, sample::records(&batch(0, [put(group(1, 1)), put(group(2, 1))])));
 }
@@ -85,7 +85,7 @@ fn commits_pass_a_member_that_is_dead_or_silent() {
     let proxies = [(); 2].map(|()| Proxy::to(&etcd.members[0].address));
     let dead = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let location = format!("etcd://{dead},{},{}", proxies[0].address, proxies[1].address);
-    let mut term = lead(&*server(&location, "a:1"));
+    let mut term = lead(&server(&location, "a:1"));
     for id in 1..=4 {
         proxies.iter().zip(0..).for_each(|(proxy, number)| proxy.set_cut(id % 2 != number));
         term.session.commit(&batch(id, [put(group(id, 1))])).unwrap();
@@ -99,10 +99,10 @@ fn calls_pass_a_learner() {
     let Some(mut etcd) = EtcdCluster::start(1) else { return };
     let location = format!("etcd://{},{}", etcd.add_learner(), etcd.members[0].address);
     let voter = format!("etcd://{}", etcd.members[0].address);
-    lead(&*server(&voter, "a:1")).session.commit(&batch(1, [put(group(1, 1))])).unwrap();
+    lead(&server(&voter, "a:1")).session.commit(&batch(1, [put(group(1, 1))])).unwrap();
     let file = Backup::take(&location.parse().unwrap(), Options::default()).unwrap();
     assert_eq!(Backup::read(file, "the backup").unwrap().contents().revision, 1);
-    lead(&*server(&location, "a:1")).session.commit(&batch(2, [put(group(2, 1))])).unwrap();
+    lead(&server(&location, "a:1")).session.commit(&batch(2, [put(group(2, 1))])).unwrap();
 }
 
 #[test]

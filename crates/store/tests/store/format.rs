@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use stook_store::{Backup, Location, Options};
+use stook_store::{Backup, Batch, Location, Options, Store};
 
 use crate::{lead, refusal, reload, sample};
 
@@ -19,6 +19,18 @@ fn the_data_folder_and_backup_of_each_format_open() {
         assert_eq!(found.records, sample::records(&expected));
         assert_eq!(found.cluster_id, backup.contents().cluster_id);
     }
+}
+
+/// As `kill -9` leaves it, with the last commit only in the journal. That file is mostly blanks, so it is kept packed.
+#[test]
+fn a_data_folder_with_a_journal_opens() {
+    let (sample, folder) = ("tests/samples/format-2-killed", tempfile::tempdir().unwrap());
+    for name in ["stook.redb", "stook.journal"] {
+        let packed = fs::read(format!("{sample}/{name}.lz4")).unwrap();
+        fs::write(folder.path().join(name), lz4_flex::block::decompress_size_prepended(&packed).unwrap()).unwrap();
+    }
+    let found = reload(&Location::Folder(folder.path().into()), &Options::default());
+    assert_eq!((found.revision, found.records), (15, sample::records(&sample::format_1())));
 }
 
 #[test]
@@ -43,9 +55,23 @@ fn a_backup_that_is_cut_or_changed_is_refused() {
 #[ignore = "writes a sample"]
 fn write_a_sample() {
     let name = std::env::var("SAMPLE").expect("SAMPLE names the files to write, as in tests/samples/format-3");
-    let store = stook_store::open(&Location::Folder(name.clone().into()), Options::default()).unwrap();
-    let mut term = lead(&*store);
+    let store = Store::open(&Location::Folder(name.clone().into()), Options::default()).unwrap();
+    let mut term = lead(&store);
     assert_eq!(term.contents.revision, 0, "{name} exists");
     term.session.commit(&sample::format_2()).unwrap();
     store.backup(&mut fs::File::create(format!("{name}.backup")).unwrap()).unwrap();
+}
+
+#[test]
+#[ignore = "writes a sample"]
+fn write_a_killed_sample() {
+    let name = std::env::var("SAMPLE").expect("SAMPLE names the folder to write, as in tests/samples/format-3-killed");
+    let folder = tempfile::tempdir().unwrap();
+    let mut term = lead(&Store::open(&Location::Folder(folder.path().into()), Options::default()).unwrap());
+    [Batch::default(), sample::format_1()].iter().for_each(|batch| term.session.commit(batch).unwrap());
+    fs::create_dir(&name).unwrap();
+    for file in ["stook.redb", "stook.journal"] {
+        let packed = lz4_flex::block::compress_prepend_size(&fs::read(folder.path().join(file)).unwrap());
+        fs::write(format!("{name}/{file}.lz4"), packed).unwrap();
+    }
 }

@@ -10,13 +10,13 @@ mod sample;
 use stook_core::Record;
 use stook_store::{Contents, Error, Location, Options, Store, Term};
 
-fn lead(store: &dyn Store) -> Term {
+fn lead(store: &Store) -> Term {
     store.lead().unwrap().unwrap()
 }
 
 /// What a server that starts now would find.
 fn reload(location: &Location, options: &Options) -> Contents {
-    let mut contents = lead(&*stook_store::open(location, options.clone()).unwrap()).contents;
+    let mut contents = lead(&Store::open(location, options.clone()).unwrap()).contents;
     contents.records.sort_by_key(Record::key);
     contents
 }

@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Mutex};
 
+use bytes::Bytes;
 use stook_core::{Change, Key, Namespace, Record};
 
 use super::*;
-use crate::Batch;
+use crate::{
+    Batch,
+    backend::{Slot, Values, Writer},
+};
 
 struct Disk {
     values: BTreeMap<Slot, Bytes>,
@@ -90,11 +94,11 @@ impl Writer for Flaky {
     fn resign(&self) {}
 }
 
-fn store(seed: u64, log_bytes: usize) -> (LogStore, Arc<Mutex<Disk>>) {
+fn store(seed: u64, log_bytes: usize) -> (Store, Arc<Mutex<Disk>>) {
     let disk = Disk { values: BTreeMap::new(), random: fastrand::Rng::with_seed(seed), term: 0, sent: Vec::new() };
     let (disk, options) = (Arc::new(Mutex::new(disk)), Options { log_bytes, ..Options::default() });
     let backend = Box::new(Flaky(disk.clone(), 0));
-    (LogStore { backend, location: Location::Folder("x".into()), options, had_data: false.into() }, disk)
+    (Store { backend, location: Location::Folder("x".into()), options, had_data: false.into() }, disk)
 }
 
 /// Makes some changes to `state`, and returns them.

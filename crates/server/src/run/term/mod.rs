@@ -1,15 +1,25 @@
 //! One spell as leader: an engine on its thread, a thread for slow searches, and the commits.
+//!
+//! Waking a thread takes longer than most calls do. So a call that finds all at rest runs the engine's round itself.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, OnceLock, Weak, mpsc},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::ensure;
+use parking_lot::{Mutex, MutexGuard};
 use stook_core::SearchJob;
-use stook_store::{Contents, Error, Fence, Session};
+use stook_store::{Contents, Error, Fence, Location, Session};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +31,7 @@ use super::{
 use crate::{
     Config, Failure,
     budget::Call,
-    commit::{Feed, Work},
+    commit::Feed,
     engine::{Engine, Pulses},
     metrics::EngineTime,
 };
@@ -33,16 +43,21 @@ pub struct Term {
     pub(super) began: Instant,
     fence: Arc<dyn Fence>,
     inbox: Inbox,
+    /// Until the engine ends.
+    machinery: Mutex<Option<Machinery>>,
+    panicked: AtomicBool,
     outbox: Outbox,
     ending: OnceLock<Failure>,
     ended: CancellationToken,
 }
 
-/// What the term's threads own.
-pub(super) struct Machinery {
+/// What a round needs.
+struct Machinery {
     engine: Engine,
     clock: Clock,
     busy: EngineTime,
+    round: Round,
+    searches: mpsc::Sender<SearchJob>,
 }
 
 impl Term {
@@ -51,22 +66,27 @@ impl Term {
         mut contents: Contents,
         fence: Arc<dyn Fence>,
         busy: EngineTime,
-    ) -> anyhow::Result<(Self, Machinery)> {
+    ) -> anyhow::Result<Arc<Self>> {
         let clock = Clock::resume(contents.clock);
         let engine = Engine::restore(config.scheduler.clone(), config.timing(), &mut contents, clock.now());
         let engine = engine.map_err(|fault| anyhow::anyhow!("the records in {} disagree: {fault}", config.store))?;
-        let term = Self {
+        let (searches, queued) = mpsc::channel();
+        let term = Arc::new(Self {
             feed: Feed::new(&mut contents, config.store_options.history_events),
             cluster_id: contents.cluster_id,
             pulses: engine.pulses(),
             began: Instant::now(),
-            fence,
             inbox: Inbox::new(config.max_queued_calls),
-            outbox: Outbox::default(),
+            machinery: Some(Machinery { engine, clock, busy, round: Round::default(), searches }).into(),
+            panicked: false.into(),
+            outbox: Outbox::new(fence.clone(), matches!(config.store, Location::Folder(_))),
+            fence,
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
-        };
-        Ok((term, Machinery { engine, clock, busy }))
+        });
+        let searcher = Arc::downgrade(&term);
+        thread::Builder::new().name("search".into()).spawn(move || Self::search(&searcher, queued))?;
+        Ok(term)
     }
 
     /// Runs `step` on the engine until it gives an answer, which comes back once it is durable.
@@ -88,8 +108,26 @@ impl Term {
             engine.reply(move || _ = sender.send(answer));
             true
         };
-        self.inbox.push(lane, own, Box::new(job))?;
+        if self.inbox.push(lane, own, Box::new(job))? {
+            self.serve_lone_job().await;
+        }
         answer.await.map_err(|_| self.failure())
+    }
+
+    async fn serve_lone_job(&self) {
+        if !self.outbox.is_idle() {
+            return self.inbox.wake();
+        }
+        // Calls that have arrived meanwhile go first, and then all share a commit. If this call is cancelled here, its
+        // job waits for the next call or tick.
+        tokio::task::yield_now().await;
+        match self.inbox.is_quiet().then(|| self.machinery.try_lock()).flatten() {
+            Some(machinery) => {
+                self.decide(machinery);
+                self.outbox.commit_here(&self.feed);
+            }
+            None => self.inbox.wake(),
+        }
     }
 
     /// The same in one step.
@@ -106,6 +144,7 @@ impl Term {
     pub fn send(&self, job: impl FnOnce(&mut Engine) + Send + 'static) {
         let mut job = Some(job);
         _ = self.inbox.push(Lane::Upkeep, 0, Box::new(move |engine| job.take().map(|job| job(engine)).is_some()));
+        self.inbox.wake();
     }
 
     /// Whether it is sure that no other server leads.
@@ -130,48 +169,50 @@ impl Term {
     }
 
     /// Commits on this thread until the term ends.
-    pub(super) fn run(self: &Arc<Self>, machinery: Machinery, session: &mut dyn Session) -> anyhow::Result<()> {
-        let (searches, queued) = mpsc::channel();
-        let (term, searcher) = (self.clone(), Arc::downgrade(self));
-        thread::Builder::new().name("search".into()).spawn(move || Self::search(&searcher, queued))?;
+    pub(super) fn run(self: &Arc<Self>, session: Box<dyn Session>) -> anyhow::Result<()> {
+        let term = self.clone();
         let engine = thread::Builder::new().name("engine".into()).spawn(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| term.decide(machinery, &searches)));
-            term.inbox.discard();
-            term.outbox.close();
-            outcome
+            while term.decide(term.machinery.lock()) {
+                term.outbox.hand_over();
+                term.inbox.wait();
+            }
         })?;
-        let committed = self.commit(session);
-        self.outbox.abandon();
+        let (_leading, committed) = self.outbox.run(session, &self.feed);
         self.inbox.discard();
-        let decided = engine.join().flatten();
+        let joined = engine.join();
         self.ended.cancel();
         committed?;
-        decided.ok().context("the engine stopped on an internal error")?;
+        ensure!(joined.is_ok() && !self.panicked.load(Ordering::Relaxed), "the engine stopped on an internal error");
         if self.is_current() { Ok(()) } else { Err(Error::Deposed.into()) }
     }
 
-    fn commit(&self, session: &mut dyn Session) -> Result<(), Error> {
-        let mut work = Work::default();
-        while self.outbox.next(&mut work) {
-            work.settle(session, &*self.fence, &self.feed)?;
+    /// Runs a round. False once the engine has ended.
+    fn decide(&self, mut machinery: MutexGuard<'_, Option<Machinery>>) -> bool {
+        let outcome = catch_unwind(AssertUnwindSafe(|| machinery.as_mut().is_some_and(|parts| self.round(parts))));
+        if let Ok(true) = outcome {
+            return true;
         }
-        Ok(())
+        self.panicked.fetch_or(outcome.is_err(), Ordering::Relaxed);
+        self.inbox.discard();
+        self.outbox.close();
+        *machinery = None;
+        false
     }
 
-    fn decide(&self, Machinery { mut engine, mut clock, busy }: Machinery, searches: &mpsc::Sender<SearchJob>) {
-        let mut round = Round::default();
-        while self.inbox.take(&mut round, engine.next_wake().since(clock.now())) {
-            let began = Instant::now();
-            let reading = clock.read();
-            engine.advance(reading.time);
-            engine.work().note_clock(reading);
-            let longest_step = began.elapsed().max(round.run(&mut engine));
-            engine.take_searches().into_iter().for_each(|search| _ = searches.send(search));
-            busy.note(began, longest_step);
-            if !self.outbox.push(engine.work(), &*self.fence) {
-                return;
-            }
+    fn round(&self, Machinery { engine, clock, busy, round, searches }: &mut Machinery) -> bool {
+        if !self.inbox.take(round) {
+            return false;
         }
+        let began = Instant::now();
+        let reading = clock.read();
+        engine.advance(reading.time);
+        engine.work().note_clock(reading);
+        let longest_step = began.elapsed().max(round.run(engine));
+        engine.take_searches().into_iter().for_each(|search| _ = searches.send(search));
+        busy.note(began, longest_step);
+        let goes_on = self.outbox.push(engine.work());
+        self.inbox.rest(if round.is_done() { engine.next_wake().since(clock.now()) } else { Duration::ZERO });
+        goes_on
     }
 
     /// Nobody waits for this thread, as a search can take seconds.
