@@ -1,5 +1,6 @@
 //! The `stook.v1` wire types and gRPC stubs, generated from `proto/`, where they are documented.
 
+pub mod batching;
 pub mod codec;
 pub mod method;
 

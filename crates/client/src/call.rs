@@ -111,6 +111,7 @@ impl Client {
         let mut outage = Outage { since: began, failures: 0, nobody_listens: true, pause: FIRST_PAUSE };
         loop {
             let server = servers.current();
+            let _open = server.traffic.open_call();
             let give_up = outage.since + patience;
             // Pings end an attempt on a frozen server, but a held attempt that began late would overrun the patience.
             let last_chance = outage.failures > 0 && began + ping_timeout > give_up;

@@ -12,7 +12,8 @@ use std::{
     time::Duration,
 };
 
-use stook_api::MAX_MESSAGE_BYTES;
+use futures_util::future::BoxFuture;
+use stook_api::{MAX_MESSAGE_BYTES, batching::Traffic};
 use tonic::{
     Code, Status,
     client::Grpc,
@@ -28,6 +29,7 @@ const DEFAULT_PORT: u16 = 7460;
 pub(crate) struct Server {
     /// `HOST:PORT`.
     pub address: String,
+    pub traffic: Arc<Traffic>,
     endpoint: Endpoint,
     /// Made by the first call, as it needs a runtime.
     channel: OnceLock<Channel>,
@@ -52,8 +54,10 @@ impl Server {
             )));
         }
         let scheme = if tls.is_some() { "https" } else { "http" };
+        let traffic = Arc::<Traffic>::default();
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .map_err(|_| bad("write HOST:PORT"))?
+            .executor(Tasks(traffic.clone()))
             .connect_timeout(Duration::from_secs(2))
             // Streams that nobody reads must not use up the window that other calls need.
             .initial_connection_window_size(64 << 20)
@@ -67,12 +71,21 @@ impl Server {
                 Error::Options(format!("cannot set up TLS to {address}: {cause}"))
             })?;
         }
-        Ok(Arc::new(Self { address, endpoint, channel: OnceLock::new() }))
+        Ok(Arc::new(Self { address, traffic, endpoint, channel: OnceLock::new() }))
     }
 
     pub fn grpc(&self) -> Grpc<Channel> {
         Grpc::new(self.channel.get_or_init(|| self.endpoint.connect_lazy()).clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+/// Runs the tasks behind a channel.
+struct Tasks(Arc<Traffic>);
+
+impl hyper::rt::Executor<BoxFuture<'static, ()>> for Tasks {
+    fn execute(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(self.0.drive(task));
     }
 }
 

@@ -13,6 +13,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
 };
+use stook_api::batching::Traffic;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -101,16 +102,18 @@ impl Listener {
             let dismissed = guest.dismissed.clone();
             let serve = async move {
                 let Some(peer) = stopping.run_until_cancelled(door.meet(&stream)).await else { return };
+                let traffic = &Traffic::default();
                 let service = service_fn(move |mut request: Request<Incoming>| {
                     request.extensions_mut().insert(peer.clone());
                     request.extensions_mut().insert(guest.clone());
-                    service.call(request)
+                    let open = traffic.open_call();
+                    service.call(request).inspect(|_| drop(open))
                 });
                 let stream = timeout(HANDSHAKE_TIME, handshake(stream, certificate));
                 let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(stream).await else { return };
                 let protocol = protocol(streams);
                 let mut connection = pin!(protocol.serve_connection(TokioIo::new(stream), service));
-                if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+                if stopping.run_until_cancelled(traffic.drive(connection.as_mut())).await.is_none() {
                     connection.as_mut().graceful_shutdown();
                     _ = connection.await;
                 }

@@ -94,7 +94,7 @@ impl Inbox {
 
     /// `own` is how many calls the job's caller has under way. Once closed, it drops the job.
     ///
-    /// True if the job is alone and the engine thread sleeps. The caller must then run it, or `wake` that thread.
+    /// The caller must then run a round, or `wake` the engine thread. True if that sleeps, and the job is alone.
     pub fn push(&self, lane: Lane, own: usize, job: Job) -> Result<bool, Failure> {
         let mut state = self.state.lock();
         if lane != Lane::Upkeep && !within_share(state.lanes[lane as usize].len() + 1, || own, self.capacity) {
@@ -104,16 +104,7 @@ impl Inbox {
             return Ok(false);
         }
         state.lanes[lane as usize].push_back(job);
-        let is_alone = state.alarm.is_some() && state.len() == 1;
-        if !is_alone {
-            self.ring(state);
-        }
-        Ok(is_alone)
-    }
-
-    /// Whether the job that was alone still is.
-    pub fn is_quiet(&self) -> bool {
-        self.state.lock().alarm.is_some()
+        Ok(state.alarm.is_some() && state.len() == 1)
     }
 
     pub fn wake(&self) {

@@ -9,7 +9,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU8, Ordering},
         mpsc,
     },
     thread,
@@ -36,6 +36,9 @@ use crate::{
     metrics::EngineTime,
 };
 
+/// Under load the first call of a wave is alone too, but should share a commit. So it takes this many in a row.
+const CALM: u8 = 3;
+
 pub struct Term {
     pub cluster_id: String,
     pub feed: Feed,
@@ -45,6 +48,7 @@ pub struct Term {
     inbox: Inbox,
     /// Until the engine ends.
     machinery: Mutex<Option<Machinery>>,
+    lone_calls: AtomicU8,
     panicked: AtomicBool,
     outbox: Outbox,
     ending: OnceLock<Failure>,
@@ -78,6 +82,7 @@ impl Term {
             began: Instant::now(),
             inbox: Inbox::new(config.max_queued_calls),
             machinery: Some(Machinery { engine, clock, busy, round: Round::default(), searches }).into(),
+            lone_calls: 0.into(),
             panicked: false.into(),
             outbox: Outbox::new(fence.clone(), matches!(config.store, Location::Folder(_))),
             fence,
@@ -108,20 +113,16 @@ impl Term {
             engine.reply(move || _ = sender.send(answer));
             true
         };
-        if self.inbox.push(lane, own, Box::new(job))? {
-            self.serve_lone_job().await;
-        }
+        let is_alone = self.inbox.push(lane, own, Box::new(job))? && self.outbox.is_idle();
+        self.attend(is_alone);
         answer.await.map_err(|_| self.failure())
     }
 
-    async fn serve_lone_job(&self) {
-        if !self.outbox.is_idle() {
-            return self.inbox.wake();
-        }
-        // Calls that have arrived meanwhile go first, and then all share a commit. If this call is cancelled here, its
-        // job waits for the next call or tick.
-        tokio::task::yield_now().await;
-        match self.inbox.is_quiet().then(|| self.machinery.try_lock()).flatten() {
+    /// Sees to it that the job which was just queued runs, here or on the engine thread.
+    fn attend(&self, is_alone: bool) {
+        let lone_calls = if is_alone { CALM.min(self.lone_calls.load(Ordering::Relaxed) + 1) } else { 0 };
+        self.lone_calls.store(lone_calls, Ordering::Relaxed);
+        match (lone_calls == CALM).then(|| self.machinery.try_lock()).flatten() {
             Some(machinery) => {
                 self.decide(machinery);
                 self.outbox.commit_here(&self.feed);
