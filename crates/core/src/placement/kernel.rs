@@ -65,6 +65,17 @@ pub fn scan(level: Level, terms: &[Term<'_>], base: &[Lanes], blocks: &mut [Live
     }
 }
 
+/// Counts the nodes in some bitmaps. The CPU's instruction for that is not among those that every x86 has.
+pub fn count<T>(blocks: &[T], members: impl Fn(&T) -> u64) -> usize {
+    dispatch!(Level::new(), _simd => {
+        let mut count = 0;
+        for block in blocks {
+            count += members(block).count_ones() as usize;
+        }
+        count
+    })
+}
+
 #[inline(always)]
 fn scan_with<'a, S: Simd>(simd: S, terms: impl AsRef<[Term<'a>]>, base: &[Lanes], blocks: &mut [LiveBlock]) {
     let terms = terms.as_ref();

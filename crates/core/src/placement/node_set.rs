@@ -88,7 +88,7 @@ impl NodeSet {
     }
 
     pub fn len(&self) -> usize {
-        self.blocks.iter().map(|(_, bits)| bits.count_ones() as usize).sum()
+        super::kernel::count(&self.blocks, |(_, bits)| *bits)
     }
 
     pub fn is_empty(&self) -> bool {

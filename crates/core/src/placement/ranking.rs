@@ -19,6 +19,9 @@ use super::{
 };
 use crate::{Amount, ONE, Resource, Resources, limits};
 
+/// Blocks are ordered in shelves of this many, as a heap of them all would cost more than the scan.
+const SHELF: usize = 16;
+
 /// What one node must have for some bundles.
 #[derive(Debug, Default)]
 pub struct Need {
@@ -72,7 +75,7 @@ pub struct Ranking {
     later: Option<(Shortlist, Vec<LiveBlock>)>,
     fitting: u32,
     given: u32,
-    /// The key and index of each block that has a member.
+    /// The key and index of the best block of each shelf that has a member.
     order: BinaryHeap<Reverse<(i64, u32)>>,
     /// The block whose best node was given last. It is rescanned only if another is wanted.
     spent: Option<u32>,
@@ -81,7 +84,7 @@ pub struct Ranking {
 impl Placer<'_> {
     pub fn rank(&mut self, need: &Need, scope: &NodeSet) -> Ranking {
         let mut ranking = self.scan(need, scope).unwrap_or_default();
-        ranking.fitting = ranking.blocks.iter().map(|block| block.members.count_ones()).sum();
+        ranking.fitting = kernel::count(&ranking.blocks, |block| block.members) as u32;
         let tightest = ranking.blocks.iter().map(|block| block.best).min().filter(|_| ranking.fitting > 1);
         match tightest.and_then(|key| self.shortlist(need, &ranking.blocks, self.fleet.owner(key))) {
             Some(shortlist) => ranking.later = Some((shortlist, std::mem::take(&mut ranking.blocks))),
@@ -214,15 +217,24 @@ impl Ranking {
     }
 
     fn sort(&mut self) {
-        let fitting = self.blocks.iter().zip(0..).filter(|(block, _)| block.best != NO_FIT);
-        self.order = fitting.map(|(block, index)| Reverse((block.best, index))).collect();
+        self.order = (0..self.blocks.len().div_ceil(SHELF)).filter_map(|shelf| self.best_on(shelf)).collect();
+    }
+
+    fn best_on(&self, shelf: usize) -> Option<Reverse<(i64, u32)>> {
+        let blocks = self.blocks[shelf * SHELF..].iter().take(SHELF).zip((shelf * SHELF) as u32..);
+        let (key, index) = blocks.map(|(block, index)| (block.best, index)).min_by_key(|(key, _)| *key)?;
+        (key != NO_FIT).then_some(Reverse((key, index)))
     }
 
     pub fn next(&mut self, placer: &Placer<'_>) -> Option<Slot> {
         placer.budget.spend(10);
-        if let Some(index) = self.spent.take().filter(|index| self.blocks[*index as usize].members != 0) {
-            self.rescan(placer, index as usize..index as usize + 1);
-            self.order.push(Reverse((self.blocks[index as usize].best, index)));
+        if let Some(index) = self.spent.take().map(|index| index as usize) {
+            match self.blocks[index].members {
+                0 => self.blocks[index].best = NO_FIT,
+                _ => self.rescan(placer, index..index + 1),
+            }
+            let best = self.best_on(index / SHELF);
+            self.order.extend(best);
         }
         if self.order.is_empty() {
             self.open_tier(placer)?;

@@ -13,7 +13,12 @@ use super::{
 };
 use crate::{
     Amount, ONE, Resource,
-    placement::{Placer, Share, Slot, WHOLE, kernel::LiveBlock, node_set::BLOCK, ranking::Need},
+    placement::{
+        Placer, Share, Slot, WHOLE,
+        kernel::{self, LiveBlock},
+        node_set::BLOCK,
+        ranking::Need,
+    },
 };
 
 /// A sample grows until it has this many states, and this many for each node that was given.
@@ -103,8 +108,8 @@ impl Shortlist {
 
     /// Weighs the states in a larger sample than the last.
     fn widen(&mut self, lot: u64, states: &States, prices: &Prices) {
-        let unseen: u32 = self.unseen.iter().map(|nodes| nodes.count_ones()).sum();
-        self.bits = (self.bits - 1).min((unseen as usize / STATES_WEIGHED).checked_ilog2().unwrap_or(0) as usize);
+        let unseen = kernel::count(&self.unseen, |nodes| *nodes);
+        self.bits = (self.bits - 1).min((unseen / STATES_WEIGHED).checked_ilog2().unwrap_or(0) as usize);
         for at in 0..self.unseen.len() {
             if self.unseen[at] == 0 {
                 continue;
