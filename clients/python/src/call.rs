@@ -3,16 +3,16 @@
 use std::{
     io::{Read, Write},
     os::{fd::AsRawFd, unix::net::UnixStream},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use pyo3::prelude::*;
 use serde::Serialize;
 use stook_client::Error;
-use tokio::{runtime::Handle, task::AbortHandle};
+use tokio::{sync::Notify, task::AbortHandle, time::timeout};
 
-use crate::process::Owned;
+use crate::{process::Owned, runtime::Runtime};
 
 /// An outcome as Python reads it.
 #[derive(Serialize)]
@@ -38,7 +38,7 @@ impl<T> From<Result<T, Error>> for Answer<T> {
 #[derive(Default)]
 struct Slot {
     state: Mutex<State>,
-    filled: Condvar,
+    filled: Notify,
 }
 
 #[derive(Default)]
@@ -48,16 +48,16 @@ struct State {
 }
 
 #[pyclass(frozen, module = "stook._native")]
-pub struct Call(Owned<(Arc<Slot>, AbortHandle)>);
+pub struct Call(Owned<(Arc<Slot>, AbortHandle, &'static Runtime)>);
 
 impl Call {
     pub fn start<T: Serialize>(
-        runtime: &Handle,
+        runtime: &'static Runtime,
         request: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Self {
         let slot = Arc::<Slot>::default();
         let filled = slot.clone();
-        let task = runtime.spawn(async move {
+        let task = runtime.tokio.spawn(async move {
             // Only an enum value of a newer server has no JSON form.
             let answer = serde_json::to_string(&Answer::from(request.await)).unwrap_or_else(|error| {
                 let message = format!("cannot read the server's answer; upgrade this package: {error}");
@@ -72,7 +72,7 @@ impl Call {
             drop(state);
             filled.filled.notify_one();
         });
-        Self(Owned::new((slot, task.abort_handle())))
+        Self(Owned::new((slot, task.abort_handle(), runtime)))
     }
 }
 
@@ -80,12 +80,12 @@ impl Call {
 impl Call {
     /// Takes the answer, waiting for it without the interpreter's lock for up to `seconds`.
     fn take(&self, py: Python<'_>, seconds: f64) -> PyResult<Option<String>> {
-        let (slot, _) = self.0.get()?;
-        let timeout = Duration::try_from_secs_f64(seconds).unwrap_or_default();
-        Ok(py.detach(|| {
-            let waited = slot.filled.wait_timeout_while(lock(&slot.state), timeout, |state| state.answer.is_none());
-            waited.unwrap_or_else(PoisonError::into_inner).0.answer.take()
-        }))
+        let (slot, _, runtime) = self.0.get()?;
+        let patience = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        if !patience.is_zero() && lock(&slot.state).answer.is_none() {
+            py.detach(|| runtime.block_on(async { _ = timeout(patience, slot.filled.notified()).await }));
+        }
+        Ok(lock(&slot.state).answer.take())
     }
 
     /// Has `ticket` posted to `mailbox` once the answer is there.

@@ -1,25 +1,18 @@
 //! One client with the groups that it keeps alive.
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
 use serde::{Serialize, de::DeserializeOwned};
 use stook_client::{Client, Error, KeepAlive, Options, by_id, by_name, v1};
-use tokio::{
-    runtime::{self, Handle, Runtime},
-    task::JoinSet,
-};
+use tokio::task::JoinSet;
 
 use crate::{
     call::{Answer, Call},
     lease::LeaseHandle,
     logs::LogStream,
     process::Owned,
+    runtime::Runtime,
 };
 
 #[pyclass(frozen, module = "stook._native")]
@@ -28,18 +21,7 @@ pub struct Connection(Owned<Parts>);
 struct Parts {
     client: Client,
     keep_alive: KeepAlive,
-    runtime: Handle,
-}
-
-/// The one runtime of this process. It is never dropped, so a call that has started always finishes.
-fn runtime() -> PyResult<Handle> {
-    static RUNTIME: Mutex<Option<Owned<Runtime>>> = Mutex::new(None);
-    let mut slot = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(runtime) = slot.as_ref().and_then(|runtime| runtime.get().ok()) {
-        return Ok(runtime.handle().clone());
-    }
-    let runtime = runtime::Builder::new_multi_thread().worker_threads(1).thread_name("stook").enable_all().build()?;
-    Ok(slot.insert(Owned::new(runtime)).get()?.handle().clone())
+    runtime: &'static Runtime,
 }
 
 impl Connection {
@@ -48,7 +30,7 @@ impl Connection {
         Request: Future<Output = Result<T, Error>> + Send + 'static,
     {
         let parts = self.0.get()?;
-        Ok(Call::start(&parts.runtime, request(parts.client.clone())))
+        Ok(Call::start(parts.runtime, request(parts.client.clone())))
     }
 }
 
@@ -62,9 +44,9 @@ impl Connection {
         options.token_file = token_file.or(options.token_file);
         options.ca_file = ca_file.or(options.ca_file);
         let client = Client::new(&options).map_err(|error| PyValueError::new_err(error.to_string()))?;
-        let runtime = runtime()?;
+        let runtime = Runtime::of_this_process()?;
         let keep_alive = {
-            let _context = runtime.enter();
+            let _context = runtime.tokio.enter();
             KeepAlive::new(client.clone())
         };
         Ok(Self(Owned::new(Parts { client, keep_alive, runtime })))
@@ -111,7 +93,7 @@ impl Connection {
 
     fn read_logs(&self, request: &str) -> PyResult<LogStream> {
         let parts = self.0.get()?;
-        Ok(LogStream::new(parts.client.clone(), parse(request)?, parts.runtime.clone()))
+        Ok(LogStream::new(parts.client.clone(), parse(request)?, parts.runtime))
     }
 
     /// The places in `ids` of the first `count` groups to be placed or removed, or of fewer once the time is up.
@@ -125,8 +107,7 @@ impl Connection {
             while done.len() < count
                 && let Some(Ok((place, group))) = waits.join_next().await
             {
-                let is_done = matches!(group?.state(), v1::GroupState::Created | v1::GroupState::Removed);
-                done.extend(is_done.then_some(place));
+                done.extend((!stook_client::waits(&group?)).then_some(place));
             }
             Ok(done)
         })
@@ -213,7 +194,7 @@ impl Connection {
     fn lease(&self, request: &str) -> PyResult<(Call, LeaseHandle)> {
         let request = parse(request)?;
         let held = Arc::<tokio::sync::OnceCell<_>>::default();
-        let handle = LeaseHandle::new(held.clone(), self.0.get()?.runtime.clone());
+        let handle = LeaseHandle::new(held.clone(), self.0.get()?.runtime);
         let call = self.start(async move |client| {
             Ok(held.get_or_try_init(|| client.hold_lease(request)).await?.lease().clone())
         })?;

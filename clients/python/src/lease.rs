@@ -4,18 +4,18 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use pyo3::prelude::*;
 use stook_client::{HeldLease, LeaseState};
-use tokio::{runtime::Handle, sync::OnceCell, time};
+use tokio::{sync::OnceCell, time};
 
-use crate::{call::Call, connection::timeout, process::Owned};
+use crate::{call::Call, connection::timeout, process::Owned, runtime::Runtime};
 
 /// Empty until the lease is granted.
 type Held = Arc<OnceCell<HeldLease>>;
 
 #[pyclass(frozen, module = "stook._native")]
-pub struct LeaseHandle(Owned<(Held, Handle)>);
+pub struct LeaseHandle(Owned<(Held, &'static Runtime)>);
 
 impl LeaseHandle {
-    pub fn new(held: Held, runtime: Handle) -> Self {
+    pub fn new(held: Held, runtime: &'static Runtime) -> Self {
         Self(Owned::new((held, runtime)))
     }
 }
@@ -43,7 +43,7 @@ impl LeaseHandle {
     /// Answers once the lease is no longer held, or the time is up.
     fn wait(&self, seconds: Option<f64>) -> PyResult<Call> {
         let (held, runtime) = self.0.get()?.clone();
-        Ok(Call::start(&runtime, async move {
+        Ok(Call::start(runtime, async move {
             if let Some(held) = held.get() {
                 let _ = time::timeout(timeout(seconds).unwrap_or(Duration::MAX), held.lost()).await;
             }
@@ -53,7 +53,7 @@ impl LeaseHandle {
 
     fn release(&self) -> PyResult<Call> {
         let (held, runtime) = self.0.get()?.clone();
-        Ok(Call::start(&runtime, async move {
+        Ok(Call::start(runtime, async move {
             match held.get() {
                 Some(held) => held.release().await,
                 None => Ok(()),

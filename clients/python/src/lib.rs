@@ -1,6 +1,6 @@
 //! `stook._native`: the Rust client, for the Python package to drive.
 //!
-//! Requests and answers cross as the JSON form of the wire types. The client runs on a thread that never takes the
+//! Requests and answers cross as the JSON form of the wire types. The client runs without the
 //! interpreter's lock, so renewals go on however busy Python is.
 
 mod call;
@@ -8,6 +8,7 @@ mod connection;
 mod lease;
 mod logs;
 mod process;
+mod runtime;
 
 #[pyo3::pymodule]
 mod _native {
