@@ -87,6 +87,10 @@ impl Connection {
         self.start(async move |client| client.wait_group(by_id(id), timeout(seconds)).await)
     }
 
+    fn check(&self, ids: Vec<String>) -> PyResult<Call> {
+        self.start(async |client| client.check_groups(ids).await)
+    }
+
     fn wait_ended(&self, id: String, seconds: Option<f64>) -> PyResult<Call> {
         self.start(async move |client| client.wait_ended(by_id(id), timeout(seconds)).await)
     }

@@ -209,3 +209,24 @@ def test_tls_and_a_token(bare):
     assert stook.plan(CPU).verdict == "NEVER"
     with pytest.raises(RuntimeError, match="already"):
         stook.init()
+
+
+def test_a_first_wait_sees_what_happened_since_the_create(cluster):
+    kept, gone, later = (stook.placement_group(CPU) for _ in range(3))
+    cluster.json("group", "remove", gone.id)
+    assert [group.wait(0) for group in (kept, gone, later)] == [True, False, True]
+
+    alone = stook.placement_group(CPU)
+    cluster.json("group", "remove", alone.id)
+    assert not alone.wait(0)
+
+
+def test_waits_for_new_groups_share_a_call_until_another_call_comes_between(cluster, monkeypatch):
+    monkeypatch.setattr(stook._placed, "_FRESH_SECONDS", 600)
+    groups = [stook.placement_group(CPU) for _ in range(10)]
+    before = stook._steps.answer_count
+    assert all(group.wait(0) for group in groups[:8])
+    assert stook._steps.answer_count == before + 1
+
+    stook.remove_placement_group(groups[8])
+    assert [group.wait(0) for group in groups[8:]] == [False, True]

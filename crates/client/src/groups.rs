@@ -96,6 +96,15 @@ impl Client {
         }
     }
 
+    /// Those of `ids` that are placed now.
+    pub async fn check_groups(&self, ids: Vec<String>) -> Result<Vec<String>> {
+        let mut placed = Vec::new();
+        for ids in split(ids, |_| 0) {
+            placed.extend(self.unary(method::CHECK_GROUPS, &v1::CheckGroupsRequest { ids }).await?.placed);
+        }
+        Ok(placed)
+    }
+
     pub async fn list_groups_page(&self, request: &v1::ListGroupsRequest) -> Result<v1::ListGroupsResponse> {
         self.unary(method::LIST_GROUPS, request).await
     }

@@ -1,6 +1,6 @@
 //! Fixed limits of the service. `Config` has those that an operator can change, and the core those on input.
 
-/// Items in one CreateGroups, RemoveGroups or RenewGroups.
+/// Items in one CreateGroups, CheckGroups, RemoveGroups or RenewGroups.
 pub const BATCH_ITEMS: usize = 10_000;
 /// Bundles in all the groups of one CreateGroups, which keeps its answer within the largest message.
 pub const BATCH_BUNDLES: usize = 1_000_000;

@@ -146,7 +146,10 @@ def id_of(group: object) -> str:
 
 
 def until_placed(group: PlacementGroup, seconds: float) -> Steps[PlacementGroup]:
-    answer = yield from ask(_session.current().connection.wait(group.id, seconds))
+    session = _session.current()
+    if (yield from session.placed.confirm(group.id)):
+        return group
+    answer = yield from ask(session.connection.wait(group.id, seconds))
     state, explanation = _answers.state(answer), answer.get("explanation", "")
     if state == "CREATED" and _answers.verdict(answer) is None:
         return group

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from stook import _answers, _session, _spec
+from stook import _answers, _placed, _session, _spec
 from stook._answers import Plan
 from stook._group import PlacementGroup, id_of, until_placed
 from stook._spec import GroupSpec, Resources, Rules, Seconds, Selector
@@ -49,7 +49,10 @@ def placement_group(
         lifetime=lifetime,
         bundle_label_selector=bundle_label_selector,
     )
-    created = yield from ask(session.connection.create(json.dumps(_spec.group(arguments, session.namespace))))
+    request, asked = json.dumps(_spec.group(arguments, session.namespace)), _placed.now()
+    created = yield from ask(session.connection.create(request))
+    if _answers.state(created) == "CREATED":
+        session.placed.note_created(created["id"], asked)
     return _adopt(session, created, arguments)
 
 

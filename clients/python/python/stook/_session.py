@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 
 from stook._native import Connection, LeaseHandle
+from stook._placed import Placed
 from stook._steps import Steps, ask
 
 # What cannot be given back in this time lapses by itself.
@@ -37,6 +38,7 @@ class Session:
     def __init__(self, target: _Target) -> None:
         self.connection = Connection(target.address, target.token_file, target.ca_file)
         self.namespace = target.namespace or os.environ.get("STOOK_NAMESPACE", "")
+        self.placed = Placed(self.connection)
         self.leases: set[LeaseHandle] = set()
 
     def close(self) -> None:

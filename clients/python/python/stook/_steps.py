@@ -33,10 +33,15 @@ _ERRORS: dict[str, type[StookError]] = {
     "Unavailable": Unreachable,
 }
 
+# Of every call that this process has made.
+answer_count = 0
+
 
 def ask(call: Call) -> Steps[Any]:
     """The call's result. Its failure is raised."""
+    global answer_count
     answer = json.loads((yield call))
+    answer_count += 1
     if "error" in answer:
         raise exception(answer["error"])
     return answer["ok"]

@@ -47,6 +47,7 @@ fn need(path: &str) -> Option<Need> {
             "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" | "ReadLogs" => {
                 Need::Read
             }
+            "CheckGroups" => Need::Read,
             _ => return None,
         },
         (cluster_server::SERVICE_NAME, method) => match method {

@@ -4,7 +4,7 @@ use std::{cell::Cell, mem, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use stook_api::v1::{self, group_result, groups_server::Groups};
-use stook_core::{Explanation, Group, GroupId, GroupSpec, Invalid, Key, Name, Selector};
+use stook_core::{Explanation, Group, GroupId, GroupSpec, GroupState, Invalid, Key, Name, Selector};
 use stook_wire::{
     parse::{self, Field, GroupRef},
     show,
@@ -100,6 +100,17 @@ impl Groups for Api {
             caller.still_valid()?;
             (group, lane) = (GroupRef::Id(id), Lane::Upkeep);
         }
+    }
+
+    async fn check_groups(&self, request: Request<v1::CheckGroupsRequest>) -> Answer<v1::CheckGroupsResponse> {
+        let (caller, v1::CheckGroupsRequest { ids: mut placed }) = open(request);
+        at_most("ids", &placed, limits::BATCH_ITEMS)?;
+        let check = move |engine: &mut Engine| {
+            let find = |id: &str| engine.find_group(&caller, &GroupRef::Id(id.parse().ok()?)).ok();
+            placed.retain(|id| find(id).is_some_and(|group| group.state == GroupState::Created && !group.is_short()));
+            Ok(v1::CheckGroupsResponse { placed })
+        };
+        Ok(Response::new(self.call(check).await?))
     }
 
     async fn list_groups(&self, request: Request<v1::ListGroupsRequest>) -> Answer<v1::ListGroupsResponse> {

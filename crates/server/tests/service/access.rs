@@ -56,6 +56,7 @@ async fn every_method_admits_exactly_its_roles() {
         "ListLeases" => "admin viewer user",
         "GetShares" | "GetUsage" => "admin viewer user",
         "GetGroup" | "ExplainGroup" | "WaitGroup" | "ListGroups" | "WatchGroups" | "PlanGroup" => "admin viewer user",
+        "CheckGroups" => "admin viewer user",
         "GetStatus" | "ListNodes" | "GetNode" | "ListEvents" | "WatchEvents" | "ListNamespaces" => "admin viewer user",
         "GetDemand" | "ListRemovableNodes" => "admin viewer",
         "DrainNode" | "UndrainNode" | "DrainNodes" | "UndrainNodes" => "admin",
@@ -114,6 +115,8 @@ async fn a_user_neither_touches_nor_sees_another_namespace() {
         assert_eq!(reason(user.groups().update_group(update).await), expected);
         assert_eq!(reason(user.leases().acquire_lease(lease_in(&name, "a")).await), expected);
     }
+    let checked = user.groups().check_groups(v1::CheckGroupsRequest { ids: vec![theirs.clone()] }).await;
+    assert!(checked.unwrap().into_inner().placed.is_empty());
     let renewed = user.groups().renew_groups(v1::RenewGroupsRequest { ids: vec![theirs.clone()] }).await;
     assert_eq!(renewed.unwrap().into_inner().gone, [&*theirs]);
     let renewal = v1::RenewLeaseRequest { id: id.clone(), wait: None };
