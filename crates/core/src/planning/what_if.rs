@@ -13,12 +13,13 @@ pub struct WhatIf<'a> {
     world: &'a mut World,
     when: When,
     mark: Mark,
+    supposes: bool,
 }
 
 impl<'a> WhatIf<'a> {
     pub fn new(world: &'a mut World, when: When) -> Self {
         let mark = world.board(when).mark();
-        Self { world, when, mark }
+        Self { world, when, mark, supposes: false }
     }
 
     /// The cluster as `asker` may use it: with the `withheld` room back, where it is not kept from this asker.
@@ -66,7 +67,13 @@ impl<'a> WhatIf<'a> {
     }
 
     pub fn suppose(&mut self, slot: Slot, room: Room) {
+        self.supposes = true;
         self.board().suppose(slot, room);
+    }
+
+    /// Whether `suppose` has been called.
+    pub fn supposes(&self) -> bool {
+        self.supposes
     }
 
     pub fn board(&mut self) -> &mut Board {

@@ -1,27 +1,22 @@
 //! Dry runs and explanations: the diagnosis of a demand, with what the ledger and the queue add to it.
 
-use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hashbrown::HashMap;
 use itertools::Itertools;
 
-use super::{Scheduler, verdicts::verdict_of};
+use super::{Scheduler, examining::Question, verdicts::verdict_of};
 use crate::{
-    Amount, Devices, Explanation, Few, Group, GroupId, GroupSpec, GroupState, Name, Namespace, Plan, Reason, Refusal,
-    Resource, Seat, Time, Total, Unavailable, Verdict,
+    Explanation, Few, Group, GroupId, GroupSpec, GroupState, Name, Namespace, Plan, Reason, Refusal, Seat, Time, Total,
+    Unavailable, Verdict,
     explain::{self, Extra, NAMES_LISTED},
     placement::{Demand, NodeSet, Room, Slot, When},
-    planning::{Claim, Planner, Way, WhatIf},
+    planning::{Claim, Way},
     policy::{Asker, Cap, Pledges, Shortage},
     state::{
         evictions::Victim,
         queue::{Block, Explained},
     },
 };
-
-/// Bounds on the work of one explanation.
-const NODES_EXAMINED: usize = 1024;
-const RESOURCES_EXAMINED: usize = 8;
 
 impl Scheduler {
     /// What `create_group` would do now.
@@ -50,7 +45,7 @@ impl Scheduler {
                     verdict_of(self.policy.final_shortage(&asker).is_some() || self.never_fits(&group, &demand), block);
                 let seats = vec![Seat::default(); spec.bundles.len() as usize];
                 Plan {
-                    explanation: self.diagnose(&group, &asker, &demand, verdict),
+                    explanation: self.diagnose(&group, &asker, &demand, verdict, Duration::ZERO),
                     seats,
                     evicts: Vec::new(),
                     decision: None,
@@ -94,7 +89,7 @@ impl Scheduler {
             Some(last) => last.explanation.clone(),
             None => {
                 let first = self.groups.group(head.group).clone();
-                let explanation = self.diagnose(&first, &self.asker(&first), &demand, verdict);
+                let explanation = self.diagnose(&first, &self.asker(&first), &demand, verdict, max_age);
                 let (at, revision, capacity_epoch) = (self.now, self.revision, self.capacity_epoch);
                 let explained = Explained { at, revision, capacity_epoch, explanation: explanation.clone() };
                 self.queue.class_mut(class).explained = Some(Box::new(explained));
@@ -186,7 +181,14 @@ impl Scheduler {
         [reason].into_iter().chain(ahead).collect()
     }
 
-    fn diagnose(&mut self, group: &Group, asker: &Asker, demand: &Arc<Demand>, verdict: Verdict) -> Explanation {
+    fn diagnose(
+        &mut self,
+        group: &Group,
+        asker: &Asker,
+        demand: &Arc<Demand>,
+        verdict: Verdict,
+        max_age: Duration,
+    ) -> Explanation {
         let (mut reasons, never) = (Vec::new(), verdict == Verdict::Never && self.never_fits(group, demand));
         if asker.rank.tier.is_repair() {
             reasons.push(Reason::Broken { missing: demand.count(), of: group.floor() });
@@ -212,110 +214,31 @@ impl Scheduler {
             }
         }
         // A group that is beyond repair does not fit afresh either, and that is the simpler thing to say.
-        let whole = (!free).then(|| self.whole_demand(group));
+        let whole = (!free).then(|| Arc::new(self.whole_demand(group)));
         let (demand, when) = (whole.as_ref().unwrap_or(demand), if free { When::Now } else { When::Empty });
-        let Planner { scene, world, withheld, .. } = self.planner();
-        let (mut view, _) = WhatIf::view_for(world, &scene, withheld, asker, None);
-        let mut both = WhatIf::empty_until(&mut view, &scene, withheld, asker.end);
-        let world = &mut *both;
-
-        let diagnosis = explain::diagnose(&mut world.placer(when), demand, free);
-        match verdict {
-            Verdict::Undecided => reasons.push(Reason::Searching),
-            _ => reasons.extend(diagnosis.reasons),
-        }
-        if !matches!(reasons.last(), Some(Reason::UnknownResource { .. } | Reason::UnknownLabel { .. })) {
-            reasons.extend(explain::tally(world, demand.shape(diagnosis.run), free));
-        }
         // Advice for a group that may well fit is idle, and each variant of a hard group is hard to plan too.
         let advised = demand.anchors.is_empty() && verdict != Verdict::Undecided && awaited.is_empty();
-        let advice = advised.then(|| explain::advise(world, when, demand, diagnosis.run, &diagnosis.resource));
-        drop(both);
-        drop(view);
+        let found = self.examine(group, asker, Question { demand: demand.clone(), free, advised }, max_age);
+        match verdict {
+            Verdict::Undecided => reasons.push(Reason::Searching),
+            _ => reasons.extend(found.causes.iter().cloned()),
+        }
+        if !matches!(reasons.last(), Some(Reason::UnknownResource { .. } | Reason::UnknownLabel { .. })) {
+            reasons.extend(found.tally.clone());
+        }
         if free {
-            let open = self.world.now.open().clone();
-            let useful = self.world.placer(When::Empty).fitting(demand.shape(diagnosis.run), &open);
-            let mut holders = self.who_has(&diagnosis.resource, &useful, group.id);
-            if holders.is_empty() {
-                // What is in the way is then that of another shape or resource.
-                let useful = self.world.placer(When::Empty).useful(demand, &open);
-                let others = demand.totals().into_iter().take(RESOURCES_EXAMINED);
-                let mut found = others.map(|(resource, _)| self.who_has(&resource, &useful, group.id));
-                holders = found.find(|holders| !holders.is_empty()).unwrap_or_default();
-            }
-            reasons.extend(holders);
-            let withheld = useful.intersection(&self.withheld);
+            reasons.extend(found.holders.iter().cloned());
+            let withheld = found.useful.intersection(&self.withheld);
             reasons.extend(
                 self.holders(asker, withheld.iter().flat_map(|slot| self.claims.on(slot)).map(|part| &part.claim)),
             );
             reasons.extend(self.share_reasons(asker));
         }
-        self.mention_runners(&demand.shape(diagnosis.run).selector, &mut reasons);
+        self.mention_runners(&demand.shape(found.run).selector, &mut reasons);
         reasons.extend(self.absentees(demand, when));
         reasons.extend(self.pending_nodes.as_ref().map(|_| Reason::Autoscaler));
-        reasons.extend(advice.into_iter().flatten());
+        reasons.extend(found.advice.iter().cloned());
         Explanation { verdict, reasons }
-    }
-
-    fn who_has(&self, resource: &Resource, nodes: &NodeSet, asking: GroupId) -> Vec<Reason> {
-        let mut reserved: HashMap<GroupId, Total> = HashMap::with_capacity(nodes.len().min(NODES_EXAMINED));
-        let (mut outside, mut outside_nodes) = (Total::ZERO, NodeSet::default());
-        let (mut leased, mut suspects) = (Vec::new(), Vec::new());
-        let by_name = self.world.fleet.after(None).iter().copied().filter(|slot| nodes.contains(*slot));
-        let suspect_gpus = |slot: Slot| match resource {
-            Resource::Gpu => self.world.fleet.node(slot).suspect_gpus(),
-            _ => Devices::NONE,
-        };
-        let taken = |slot: &Slot| !self.ledger.account(*slot).is_idle() || !suspect_gpus(*slot).is_empty();
-        let mut in_use = by_name.filter(taken);
-        for slot in in_use.by_ref().take(NODES_EXAMINED) {
-            let account = self.ledger.account(slot);
-            for (id, holdings) in account.tenants().filter(|(id, _)| *id != asking) {
-                let amount: Total = holdings.iter().map(|holding| holding.shape.resources.get(resource)).sum();
-                if amount > Total::ZERO {
-                    *reserved.entry(id).or_default() += amount;
-                }
-            }
-            let mut rest = Cow::Borrowed(self.world.empty.room(slot));
-            for lease in account.loose_leases().filter(|lease| lease.resources.get(resource) > Amount::ZERO) {
-                leased.push((lease, lease.resources.get(resource)));
-                rest.to_mut().deduct(&lease.resources, lease.gpus);
-            }
-            for device in suspect_gpus(slot).iter() {
-                suspects.push((slot, device));
-                if let Some(share) = rest.to_mut().shares.get_mut(device) {
-                    *share = account.reserved().share(device);
-                }
-            }
-            let free = self.ledger.standing(slot).offer.as_ref().map_or(Amount::ZERO, |room| room.get(resource));
-            let unaccounted = rest.get(resource).0 - account.reserved().get(resource).0 - free.0;
-            if unaccounted > 0 {
-                outside += Amount(unaccounted);
-                outside_nodes.insert(slot);
-            }
-        }
-        let count = reserved.len();
-        let largest = reserved.into_iter().k_smallest_by_key(NAMES_LISTED, |(id, amount)| (Reverse(*amount), *id));
-        let groups = Few { first: largest.map(|(id, amount)| (self.groups.group(id).name(), amount)).collect(), count };
-        let occupied = groups.unless_empty().map(|groups| Reason::Occupied { resource: resource.clone(), groups });
-        leased.sort_unstable_by_key(|(lease, amount)| (Reverse(*amount), lease.id));
-        let leases = Few::of(leased, NAMES_LISTED).map(|(lease, amount)| (lease.name(), amount.into())).unless_empty();
-        let suspect = suspects.first().map(|(slot, device)| Reason::SuspectGpus {
-            count: suspects.len() as u32,
-            nodes: self.names(&suspects.iter().map(|(slot, _)| *slot).collect()),
-            problem: self.world.fleet.node(*slot).gpus[*device].problem.clone(),
-        });
-        let nodes = self.names(&outside_nodes).unless_empty();
-        let mut reasons = occupied
-            .into_iter()
-            .chain(leases.map(|leases| Reason::Leased { resource: resource.clone(), leases }))
-            .chain(suspect)
-            .chain(nodes.map(|nodes| Reason::UsedOutside { resource: resource.clone(), amount: outside, nodes }))
-            .collect_vec();
-        if !reasons.is_empty() && in_use.next().is_some() {
-            reasons.push(Reason::PartlyCounted { nodes: NODES_EXAMINED });
-        }
-        reasons
     }
 
     /// Names the groups of those of `claims` that bind the asker.

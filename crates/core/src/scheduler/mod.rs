@@ -11,6 +11,7 @@ mod clock;
 mod drains;
 mod elastic;
 mod entitling;
+mod examining;
 mod expecting;
 mod explaining;
 mod groups;
@@ -75,7 +76,7 @@ pub struct Scheduler {
     leases: leases::Index,
     mirrors: mirrors::Mirrors,
     intake: Intake,
-    /// The nodes in service that were restored, and whose agents are still expected to reconnect.
+    /// The nodes that were restored, and whose agents are still expected to reconnect.
     awaited: NodeSet,
     /// `None` while the records are restored, and in a simulation.
     books: Option<Books>,
@@ -90,6 +91,7 @@ pub struct Scheduler {
     withheld: NodeSet,
     rosters: Rosters,
     census: Census,
+    examined: examining::Examined,
     jobs: Jobs,
     /// Rises with each change to a group or to room.
     revision: u64,
@@ -150,6 +152,7 @@ impl Scheduler {
             withheld: NodeSet::default(),
             rosters: Rosters::default(),
             census: Census::default(),
+            examined: examining::Examined::default(),
             jobs: Jobs::default(),
             revision: 0,
             capacity_epoch: 0,

@@ -74,6 +74,22 @@ fn a_wait_names_who_has_the_room() {
 }
 
 #[test]
+fn equal_demands_are_told_the_same_only_while_they_see_the_same_room() {
+    let mut rig = Rig::new("a GPU=4; b GPU=4");
+    rig.add("first", "GPU=3 x2");
+    rig.step(|s| s.drain_nodes(&["b".into()], Some(secs(1000)), &"".into())).unwrap();
+    rig.add("small", "GPU=1");
+    rig.add("other", "GPU=4");
+    assert_says(rig.explain("other"), &["most free on any is 0", "1 node is too full", "`small` (1)"]);
+    let short = rig.plan(&timed("", "GPU=4", 100)).explanation;
+    assert_says(short, &["most free on any is 1, on `b`", "2 nodes are too full"]);
+    let long = rig.plan(&timed("", "GPU=4", 2000)).explanation;
+    assert_says(long, &["most free on any is 0", "1 node is too full"]);
+    rig.remove("small");
+    assert_says(rig.plan(&timed("", "GPU=4", 2000)).explanation, &["most free on any is 1, on `a`"]);
+}
+
+#[test]
 fn gpus_stranded_behind_taken_cpus_are_blamed_on_who_has_the_cpus() {
     let mut rig = Rig::new("a CPU=8 GPU=4 kind:gpu; plain CPU=64");
     rig.add("etl", "CPU=6 kind:gpu");
