@@ -106,6 +106,21 @@ fn a_gang_evicts_pods_of_its_own_kind_from_which_it_must_keep_apart() {
 }
 
 #[test]
+fn jobs_that_each_need_a_zone_to_themselves_clear_zones_that_can_be_cleared() {
+    let plane = plane!();
+    let _stook = plane.serve(zoned("aabbcc"));
+    for (name, preemptible) in [("firm", "false"), ("x", "true"), ("y", "true")] {
+        plane.add(each(exclusive(name, 1, 2), json!({}).noted(json!({"stook/preemptible": preemptible}))));
+        plane.await_bound(name, 2);
+    }
+    plane.add(each(exclusive("high", 2, 2), plane.priority(9, "PreemptLowerPriority")));
+    let victims = ["x-0", "x-1", "y-0", "y-1"];
+    plane.await_leaving(&victims);
+    victims.iter().for_each(|pod| plane.remove(pod));
+    plane.await_bound("high", 4);
+}
+
+#[test]
 fn a_gang_that_is_spread_evicts_just_those_that_let_it_start() {
     let plane = plane!();
     let _stook = plane.serve(zoned("aaaabb"));

@@ -53,6 +53,8 @@ fn kill_9_in_the_middle_of_gangs_with_and_without_the_data_folder() {
         let stook = plane.stook();
         eventually("more are bound", || plane.hosts("g").len() >= 27 * round);
         drop(stook);
+        // Or the requests that it left behind could use up the next ration.
+        pause();
         if round % 2 == 0 {
             std::fs::remove_dir_all(plane.site.path("data")).unwrap();
         }

@@ -193,6 +193,25 @@ fn rules_between_the_pods_of_one_gang_hold() {
 }
 
 #[test]
+fn many_lone_pods_with_one_spread_are_each_placed_about_twice() {
+    let plane = plane!();
+    plane.add(each(pods("web", 60, 0), even("web")));
+    let _stook = plane.serve(zoned("aabbcc"));
+    assert_eq!(zones(plane.await_bound("web", 60)), ["a", "b", "c"].map(|zone| zone.repeat(20)).concat());
+    let placed = plane.site.ok("events --limit 1000").matches("PLACED").count();
+    assert!((60..=150).contains(&placed), "{placed} placements");
+}
+
+#[test]
+fn each_job_of_a_set_gets_a_domain_that_is_large_enough() {
+    let plane = plane!();
+    let _stook = plane.serve(zoned("aabbcccddeeeefff"));
+    plane.add(exclusive("set", 3, 3));
+    let hosts = plane.await_bound("set", 9);
+    assert_eq!(hosts.chunks(3).map(|job| zones(job.into())).sorted().collect_vec(), ["ccc", "eee", "fff"]);
+}
+
+#[test]
 fn a_bad_object_leaves_its_own_pods_waiting_with_the_cause() {
     let plane = plane!();
     let crowded = node("crowded", 8).labelled((0..1100).map(|at| (format!("l{at}"), "x")).collect());

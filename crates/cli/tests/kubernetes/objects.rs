@@ -101,6 +101,21 @@ pub fn even(app: &str) -> Value {
     json!({"metadata": {"labels": {"app": app}}, "spec": {"topologySpreadConstraints": [spread]}})
 }
 
+/// A gang of `jobs` Jobs with `size` pods of 8 GPUs, each Job alone in a zone, as JobSet's webhook writes that.
+pub fn exclusive(name: &str, jobs: usize, size: usize) -> Vec<Value> {
+    let terms =
+        |rules: Value| json!({REQUIRED: [{"labelSelector": {"matchExpressions": rules}, "topologyKey": "zone"}]});
+    let pod = |(index, pod): (usize, Value)| {
+        let job = format!("{name}-{}", index / size);
+        let own = json!([{"key": "job", "operator": "In", "values": [job]}]);
+        let others =
+            json!([{"key": "job", "operator": "Exists"}, {"key": "job", "operator": "NotIn", "values": [job]}]);
+        pod.labelled(json!({"job": job}))
+            .spec(json!({"affinity": {"podAffinity": terms(own), "podAntiAffinity": terms(others)}}))
+    };
+    gang(name, jobs * size, 8).into_iter().enumerate().map(pod).collect()
+}
+
 /// Of a pod affinity or anti-affinity.
 pub fn term(app: &str, topology: &str) -> Value {
     json!({REQUIRED: [{"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology}]})

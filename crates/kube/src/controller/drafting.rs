@@ -1,6 +1,9 @@
 //! Reviews a gang that has changed, and drafts the group that mirrors it.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem::take,
+    time::{Duration, Instant},
+};
 
 use hashbrown::HashSet;
 use itertools::Itertools;
@@ -18,6 +21,8 @@ use crate::{
     rules::Bond,
 };
 
+const LONGEST_REST: Duration = Duration::from_secs(10);
+
 /// The gangs that wait on fences which may have moved.
 #[derive(Default)]
 pub(super) struct Refresh {
@@ -32,8 +37,20 @@ pub(super) struct Refresh {
 }
 
 impl Refresh {
-    pub fn due_at(&self) -> Option<Instant> {
-        self.rests_until.filter(|_| self.nodes_changed || self.neighbours_changed)
+    pub fn due_at(&self, now: Instant) -> Option<Instant> {
+        let has_work =
+            self.nodes_changed && !self.waiting.is_empty() || self.neighbours_changed && !self.entangled.is_empty();
+        has_work.then(|| self.rests_until.unwrap_or(now))
+    }
+
+    fn take_due(&mut self, now: Instant) -> impl Iterator<Item = &GangKey> {
+        let is_rested = self.rests_until.is_none_or(|until| until <= now);
+        let gangs = match [&mut self.nodes_changed, &mut self.neighbours_changed].map(|flag| is_rested && take(flag)) {
+            [true, _] => Some(&self.waiting),
+            [_, true] => Some(&self.entangled),
+            _ => None,
+        };
+        gangs.into_iter().flatten()
     }
 
     pub fn waiting(&self) -> usize {
@@ -52,19 +69,17 @@ pub(super) struct Draft {
 }
 
 impl Controller {
-    pub(super) fn begin_refresh(&mut self) {
-        let refresh = &mut self.refresh;
-        if refresh.rests_until.is_some_and(|until| until > self.now) {
-            return;
+    /// Reviews the stale gangs, and those whose fences may have moved.
+    pub(super) fn review_all(&mut self) {
+        let refreshed = self.refresh.take_due(self.now).inspect(|key| self.stale.push(key)).count();
+        let mut turn = true;
+        while let Some(key) = self.stale.pop().or_else(|| take(&mut turn).then(|| self.missed.pop())?) {
+            self.review(&key);
         }
-        let gangs = match (std::mem::take(&mut refresh.nodes_changed), std::mem::take(&mut refresh.neighbours_changed))
-        {
-            (true, _) => &refresh.waiting,
-            (_, true) => &refresh.entangled,
-            _ => return refresh.rests_until = None,
-        };
-        gangs.iter().for_each(|key| self.stale.push(key));
-        refresh.rests_until = Some(self.now + Duration::from_millis(2) * gangs.len().min(5000) as u32);
+        if refreshed > 0 {
+            let rest = (Duration::from_millis(2) * refreshed as u32).max(self.now.elapsed() * 4);
+            self.refresh.rests_until = Some(Instant::now() + rest.min(LONGEST_REST));
+        }
     }
 
     pub(super) fn review(&mut self, key: &GangKey) {
@@ -99,7 +114,9 @@ impl Controller {
     fn next_pods<'a>(&self, key: &GangKey, roll: &Roll<'a>) -> Result<Wanted<'a>, Cause> {
         let wanted = self.wanted(key, roll)?;
         if self.progress < Progress::Queueing && roll.bound == 0 && !wanted.pods.is_empty() {
-            Err(Cause::Starting)
+            Err(Cause::Brief("the server has just started"))
+        } else if self.missed.contains(key) && !wanted.pods.is_empty() {
+            Err(Cause::Brief("other pods with the same rules are being placed"))
         } else if self.gangs[key].attempts.rests_until(self.now).is_some() && !wanted.pods.is_empty() {
             Err(Cause::Fault("no placement was found that keeps the rules between its pods".into()))
         } else {

@@ -63,7 +63,7 @@ impl Controller {
             matches!(gang.cause, Some(Cause::Incomplete(_))) || gang.cause.is_none() && gang.request.is_none();
         let is_batch = gang.request.as_ref().is_some_and(|request| request.is_batch);
         match &gang.cause {
-            Some(Cause::Starting) => {}
+            Some(Cause::Brief(_)) => {}
             _ if (told || is_gathering) && !is_batch => self.remind(key, Due::Explain, self.now + GATHERS_IN),
             _ => self.ask_why(key),
         }
@@ -137,7 +137,7 @@ impl Controller {
         match &gang.cause {
             Some(Cause::Incomplete(cause)) => return Some((1, sentence(cause))),
             Some(Cause::Fault(cause)) => return Some((gist_of(cause), sentence(cause))),
-            Some(Cause::Starting) | None => {}
+            Some(Cause::Brief(_)) | None => {}
         }
         let pods = &gang.request.as_ref()?.pods;
         let mut explanation = stook_server::explanation_for(&key.key.namespace, explanation?);

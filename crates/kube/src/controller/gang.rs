@@ -70,15 +70,15 @@ pub(super) enum Cause {
     /// More pods or objects are likely on their way, so it is not worth saying at once.
     Incomplete(String),
     Fault(String),
-    /// The half-bound gangs have yet to get room. No pod is told of that.
-    Starting,
+    /// It is over in a moment, so no pod is told of it.
+    Brief(&'static str),
 }
 
 impl Cause {
     pub fn words(&self) -> Name {
         match self {
             Self::Incomplete(why) | Self::Fault(why) => why.trim_end_matches('.').into(),
-            Self::Starting => arcstr::literal!("the server has just started"),
+            Self::Brief(why) => (*why).into(),
         }
     }
 }

@@ -23,6 +23,10 @@ impl<T: Clone + Eq + Hash> Line<T> {
         }
     }
 
+    pub fn contains(&self, item: &T) -> bool {
+        self.members.contains(item)
+    }
+
     pub fn first(&self) -> Option<&T> {
         self.order.front()
     }

@@ -79,6 +79,8 @@ pub struct Controller {
     now: Instant,
 
     stale: Line<GangKey>,
+    /// Those whose placement others have spoilt. One is asked for again in each round, or they would do so anew.
+    missed: Line<GangKey>,
     exchange: stepping::Exchange,
     refresh: drafting::Refresh,
     nodes: nodes::Nodes,
@@ -103,6 +105,7 @@ impl Controller {
             blind: HashSet::new(),
             now,
             stale: Line::default(),
+            missed: Line::default(),
             exchange: stepping::Exchange::default(),
             refresh: drafting::Refresh::default(),
             nodes: nodes::Nodes::default(),
@@ -122,9 +125,11 @@ impl Controller {
 
     /// When the next round is due, even if nothing happens.
     pub fn next_wake(&self) -> Instant {
-        let at_once = (self.progress < Progress::Running || !self.stale.is_empty()).then_some(self.now);
+        let at_once = (self.progress < Progress::Running || !self.stale.is_empty() || !self.missed.is_empty())
+            .then_some(self.now);
         let timer = self.timers.first().map(|(at, ..)| *at);
-        let others = [at_once, timer, self.exchange.due_at(self.now), self.refresh.due_at(), self.reporter.due_at()];
+        let others =
+            [at_once, timer, self.exchange.due_at(self.now), self.refresh.due_at(self.now), self.reporter.due_at()];
         others.into_iter().flatten().fold(self.tidy_at, Instant::min)
     }
 
@@ -142,12 +147,9 @@ impl Controller {
             self.cluster.tidy();
             self.withdraw_unwanted();
         }
-        self.begin_refresh();
         self.fire_timers();
         std::mem::take(&mut self.exchange.promises).into_iter().for_each(|promise| self.evict_for(promise));
-        while let Some(key) = self.stale.pop() {
-            self.review(&key);
-        }
+        self.review_all();
         std::mem::take(&mut self.exchange.explanations).into_iter().for_each(|(key, said)| self.explain(&key, said));
         while self.bind_next() || self.report_next() {}
         std::mem::take(&mut self.actions)

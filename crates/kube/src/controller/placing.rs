@@ -79,6 +79,9 @@ impl Controller {
         } else {
             kept.iter().for_each(|(pod, _)| _ = self.cluster.amend(pod, None));
             gang.attempts.note_miss(kept, request.bond, self.now);
+            if request.bond == Bond::Told {
+                self.missed.push(key);
+            }
         }
     }
 
@@ -184,6 +187,13 @@ impl Controller {
                 follows |= bond == Bond::Untold;
                 Arc::clone(&last.get_or_insert_with(|| (kind, Arc::from(self.cluster.fences(pod, company)))).1)
             });
+        }
+        if bond == Bond::Untold {
+            let members = wanted.iter().zip(&fellows).map(|(key, pod)| (*pod, &*fences[key])).collect_vec();
+            for (key, domain) in wanted.iter().zip(self.cluster.clique_fences(&members)) {
+                let own = fences.get_mut(key).expect("just made");
+                domain.into_iter().for_each(|domain| *own = own.iter().cloned().chain([domain]).collect());
+            }
         }
         pins.iter().for_each(|(pod, _)| _ = self.cluster.amend(pod, None));
 

@@ -3,6 +3,7 @@
 //! The fences make the selector by which the scheduler places the pod, and are made anew to check each placement just
 //! before it is bound. So a selector that has gone stale costs a second try, and never breaks a rule.
 
+mod cliques;
 mod neighbours;
 mod nodes;
 mod volumes;

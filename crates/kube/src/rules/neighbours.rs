@@ -2,15 +2,13 @@
 
 use hashbrown::HashMap;
 use itertools::Itertools;
-use stook_core::{Layout, Name, Strategy};
+use stook_core::{Layout, Name, Strategy, Totals};
 
 use super::{Cause, Company, Fence, Scope};
 use crate::{
     cluster::{Cluster, Counts},
     objects::{Needs, Node, Pod, Spread, Term},
 };
-
-const HOST_LABEL: &str = "kubernetes.io/hostname";
 
 /// How the pods that are placed together depend on each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,19 +50,21 @@ impl Cluster {
             false => Some(fence),
         }));
 
+        let tie = self.tie(pod);
+        let together = |topology: &Name| match tie.filter(|tie| tie.topology == *topology) {
+            Some(tie) => company.fellows.iter().copied().filter(|other| other.needs.affinity.contains(tie)).collect(),
+            None => vec![pod],
+        };
         let apart = anti_affinity.iter().map(|Term { pods, topology }| {
-            let is_rival = |other: &Pod| self.includes(pods, other);
-            let taken = self.with_counts(pods, |counts| self.taken(pod, topology, counts, company.scope, is_rival));
+            let (together, is_rival) = (together(topology), |other: &Pod| self.includes(pods, other));
+            let taken =
+                self.with_counts(pods, |counts| self.taken(&together, topology, counts, company.scope, is_rival));
             Fence::new(Cause::AntiAffinity, topology, true, taken)
         });
         let repelled = self.repelling(pod).map(|(term, counts)| {
             let is_rival = |other: &Pod| other.needs.anti_affinity.contains(term);
-            Fence::new(
-                Cause::Repelled,
-                &term.topology,
-                true,
-                self.taken(pod, &term.topology, counts, company.scope, is_rival),
-            )
+            let taken = self.taken(&together(&term.topology), &term.topology, counts, company.scope, is_rival);
+            Fence::new(Cause::Repelled, &term.topology, true, taken)
         });
         fences.extend(apart.chain(repelled).filter(|fence| !fence.rule.values.is_empty()));
     }
@@ -76,28 +76,38 @@ impl Cluster {
         })
     }
 
-    /// The domains from which the rivals that `counts` has keep the pod.
+    /// The domains from which the rivals that `counts` has keep the pods that must be `together`.
     ///
-    /// A node that it could not share with them anyway is left to the count of room, so it can be held or cleared.
+    /// One that they could not share with those anyway is left to the count of room, so it can be held or cleared.
     fn taken(
         &self,
-        pod: &Pod,
+        together: &[&Pod],
         topology: &Name,
         counts: &Counts,
         scope: Scope<'_>,
         is_rival: impl Fn(&Pod) -> bool,
     ) -> Vec<&Name> {
-        let could_share = |node: &Node, other: &Pod| {
-            let mut asks = pod.needs.resources.iter();
-            asks.all(|(resource, asked)| asked.0 <= node.capacity(resource).0 - other.needs.resources.get(resource).0)
+        let hosts = counts.keys().filter_map(|node| self.node(node));
+        let hosts = hosts.filter_map(|node| Some((node.labels.get(topology)?, node)));
+        if let Scope::Only(only) = scope {
+            let own = only.labels.get(topology);
+            return hosts.map(|(domain, _)| domain).find(|domain| Some(*domain) == own).into_iter().collect();
+        }
+        let asks = Totals::of(together.iter().map(|pod| (&pod.needs.resources, 1)));
+        let lacking = asks.iter().map(|(_, asked)| -asked.0).collect_vec();
+        let mut spare: HashMap<&Name, Vec<i128>> = hosts.clone().map(|(domain, _)| (domain, lacking.clone())).collect();
+        for node in self.nodes().take(if counts.is_empty() { 0 } else { usize::MAX }) {
+            let sums = node.labels.get(topology).and_then(|domain| spare.get_mut(domain)).into_iter().flatten();
+            sums.zip(asks.iter()).for_each(|(sum, (resource, _))| *sum += i128::from(node.capacity(resource).0));
+        }
+        let could_share = |domain: &Name, rival: &Pod| {
+            let mut sums = spare[domain].iter().zip(asks.iter());
+            sums.all(|(spare, (resource, _))| i128::from(rival.needs.resources.get(resource).0) <= *spare)
         };
-        let matters = |node: &&Node| match scope {
-            Scope::Only(only) => only.labels.get(topology) == node.labels.get(topology),
-            Scope::All if *topology != HOST_LABEL => true,
-            Scope::All => self.residents(&node.name).any(|other| is_rival(&other.pod) && could_share(node, &other.pod)),
+        let matters = |(domain, node): &(&Name, &Node)| {
+            self.residents(&node.name).any(|other| is_rival(&other.pod) && could_share(domain, &other.pod))
         };
-        let nodes = counts.keys().filter_map(|node| self.node(node)).filter(matters);
-        nodes.filter_map(|node| node.labels.get(topology)).collect()
+        hosts.filter(matters).map(|(domain, _)| domain).collect()
     }
 
     /// `fences` has those of the pod's rules on nodes.
