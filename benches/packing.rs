@@ -16,12 +16,12 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde::{Deserialize, de::DeserializeOwned};
 use stook_core::{
-    Amount, Bundles, GroupSpec, Labels, NodeReport, ONE, Origin, Policy, Resource, Resources, Scheduler, Selector,
-    Settings, Shape, Strategy, Time,
+    Amount, Bundles, GroupSpec, Labels, NodeReport, ONE, Origin, PlacementPolicy, Resource, Resources, Scheduler,
+    Selector, Settings, Shape, Strategy, Time,
 };
 use stook_sim::{Action, ReplayedGroup, Step};
 
-const POLICIES: [Policy; 2] = [Policy::BestFit, Policy::LookAhead];
+const POLICIES: [PlacementPolicy; 2] = [PlacementPolicy::BestFit, PlacementPolicy::LookAhead];
 /// How long gangs arrive, and the longest that one runs. A few pods of the trace run for months.
 const ARRIVALS: Duration = Duration::from_hours(5);
 const LONGEST_RUN: Duration = Duration::from_hours(2);
@@ -123,11 +123,11 @@ impl Trace {
     }
 }
 
-fn settings(policy: Policy) -> Settings {
+fn settings(policy: PlacementPolicy) -> Settings {
     Settings { policy, ..Settings::default() }
 }
 
-fn scheduler(policy: Policy, nodes: Vec<NodeReport>) -> Scheduler {
+fn scheduler(policy: PlacementPolicy, nodes: Vec<NodeReport>) -> Scheduler {
     let mut scheduler = Scheduler::new(settings(policy), Time::default());
     scheduler.report_nodes(nodes);
     scheduler
@@ -165,7 +165,7 @@ fn packing(trace: &Trace, seeds: u64) {
 }
 
 /// The pods come shuffled, and then resampled. Those that do not fit are dropped, and none leaves.
-fn handed_out(trace: &Trace, shapes: &[Shape], policy: Policy, random: &mut Rng) -> [f64; 2] {
+fn handed_out(trace: &Trace, shapes: &[Shape], policy: PlacementPolicy, random: &mut Rng) -> [f64; 2] {
     let mut shuffled = shapes.iter().collect_vec();
     random.shuffle(&mut shuffled);
     let mut pods = shuffled.into_iter().chain(std::iter::repeat_with(|| &shapes[random.usize(..shapes.len())]));
@@ -228,7 +228,7 @@ fn workload(trace: &Trace, halves: [&[Shape]; 2], load: i64, random: &mut Rng) -
 }
 
 /// A group that has not started by the end counts with its wait so far, unless it could never fit.
-fn replayed(trace: &Trace, policy: Policy, steps: &[Step]) -> [f64; 4] {
+fn replayed(trace: &Trace, policy: PlacementPolicy, steps: &[Step]) -> [f64; 4] {
     let end = Time::default() + ARRIVALS;
     let mut replay = stook_sim::replay(settings(policy), trace.nodes.clone(), steps, Some(end)).expect("only creates");
     let gpu = replay.summary().utilisation.into_iter().find(|used| used.resource == "GPU").expect("there are GPUs");

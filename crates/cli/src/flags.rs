@@ -83,14 +83,14 @@ pub fn loss_policy(text: &str) -> Result<v1::LossPolicy, Invalid> {
     keyword(text, &[("repair", Repair), ("restart", Restart), ("remove", Remove)])
 }
 
-pub const POLICIES: [(&str, stook_core::Policy); 2] =
-    [("look-ahead", stook_core::Policy::LookAhead), ("best-fit", stook_core::Policy::BestFit)];
+pub const POLICIES: [(&str, stook_core::PlacementPolicy); 2] =
+    [("look-ahead", stook_core::PlacementPolicy::LookAhead), ("best-fit", stook_core::PlacementPolicy::BestFit)];
 
-pub fn policy(text: &str) -> Result<stook_core::Policy, Invalid> {
+pub fn policy(text: &str) -> Result<stook_core::PlacementPolicy, Invalid> {
     keyword(text, &POLICIES)
 }
 
-pub fn policy_name(policy: stook_core::Policy) -> &'static str {
+pub fn policy_name(policy: stook_core::PlacementPolicy) -> &'static str {
     POLICIES.iter().find(|(_, other)| *other == policy).map_or("", |(name, _)| name)
 }
 

@@ -6,9 +6,12 @@
 //! |---|---|
 //! | `model` | The values that go in and come out |
 //! | `placement` | Chooses nodes and devices for bundles |
+//! | `policy` | Who goes first, who may start and who must yield |
+//! | `planning` | How a waiting group could start: now, by evicting, or later |
 //! | `state` | The ledger, the queue and the other books, each with its own invariant |
 //! | `scheduler` | The commands, and the rules that tie the books together |
 //! | `accounting` | Who has reserved and used what, over time |
+//! | `forecast` | Which nodes an autoscaler should add or remove |
 //! | `explain` | Why a group does not fit, and what would help |
 
 mod accounting;
@@ -24,8 +27,8 @@ mod state;
 pub use accounting::{Statement, Sum};
 pub use forecast::Forecast;
 pub use model::*;
+pub use planning::searches::{SearchJob, SearchResult};
 pub use scheduler::{Backlog, Mirror, QueueKey, Scheduler, Submission};
-pub use state::searches::{SearchJob, SearchResult};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -44,7 +44,7 @@ impl Replay {
         let [early, late] = [-1.0, 1.0].map(|sign| {
             let misses = delays.iter().map(|delay| sign * delay).filter(|miss| *miss > TOLERANCE_SECONDS);
             let misses = misses.sorted_by(f64::total_cmp).collect_vec();
-            let [p50, p90] = [50, 90].map(|percent| misses.get(misses.len() * percent / 100).copied().unwrap_or(0.0));
+            let [p50, p90] = [50, 90].map(|percent| crate::summary::percentile(&misses, percent));
             Misses { groups: misses.len(), p50, p90 }
         });
         let on_time = delays.len() - early.groups - late.groups;

@@ -147,13 +147,14 @@ impl Replay {
             ),
             Action::Fail(node) => ("fail", self.known(node).map(|()| self.scheduler.lose_nodes(slice::from_ref(node)))),
             Action::Drain { node, deadline } => {
-                let drained =
-                    self.known(node).and_then(|()| self.scheduler.drain_node(node, *deadline).map_err(refused));
-                ("drain", drained.map(drop))
+                let drained = self.known(node).and_then(|()| {
+                    self.scheduler.drain_nodes(slice::from_ref(node), *deadline, &Name::new()).map_err(refused)
+                });
+                ("drain", drained)
             }
             Action::Undrain(node) => (
                 "undrain",
-                self.known(node).and_then(|()| self.scheduler.undrain_node(node).map_err(refused)).map(drop),
+                self.known(node).and_then(|()| self.scheduler.undrain_nodes(slice::from_ref(node)).map_err(refused)),
             ),
             Action::Namespace { name, update } => {
                 let limits = self.scheduler.namespace(name).updated(update.clone());

@@ -141,11 +141,16 @@ fn by_size(groups: &[ReplayedGroup], wait: Wait) -> Vec<Waits> {
     SIZES.into_iter().filter_map(|sizes| waits(groups.iter(), sizes, wait)).collect()
 }
 
+/// By the nearest rank.
+pub fn percentile<T: Copy + Default>(sorted: &[T], percent: usize) -> T {
+    sorted[..(sorted.len() * percent).div_ceil(100)].last().copied().unwrap_or_default()
+}
+
 fn waits<'a>(groups: impl Iterator<Item = &'a ReplayedGroup>, sizes: RangeInclusive<u32>, wait: Wait) -> Option<Waits> {
     let of_size = groups.filter(|replayed| sizes.contains(&replayed.group.spec.bundles.len()));
     let waits = of_size.filter_map(wait).sorted_unstable().collect_vec();
     let longest = waits.last()?.as_secs_f64();
-    let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64();
+    let percentile = |percent| percentile(&waits, percent).as_secs_f64();
     Some(Waits {
         least_bundles: *sizes.start(),
         most_bundles: *sizes.end(),

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use stook_core::{Bundles, GroupSpec, NodeReport, Policy, Resources, Selector, Settings, Shape, Strategy, Time};
+use stook_core::{
+    Bundles, GroupSpec, NodeReport, PlacementPolicy, Resources, Selector, Settings, Shape, Strategy, Time,
+};
 use stook_sim::{Action, Step, replay};
 
 const END: u64 = 4000;
@@ -38,7 +40,7 @@ fn workload(seed: u64) -> Vec<Step> {
 }
 
 /// The GPU reserved while groups come, and the mean wait of those with nine bundles or more, summed over the seeds.
-fn outcome(policy: Policy) -> (f64, f64) {
+fn outcome(policy: PlacementPolicy) -> (f64, f64) {
     let (mut reserved, mut wait) = (0.0, 0.0);
     for steps in (0..4).map(workload) {
         let run = |until| replay(Settings { policy, ..Settings::default() }, nodes(), &steps, until).unwrap().summary();
@@ -52,7 +54,7 @@ fn outcome(policy: Policy) -> (f64, f64) {
 
 #[test]
 fn gangs_wait_no_longer_and_no_less_gpu_is_reserved() {
-    let (plain, ahead) = (outcome(Policy::BestFit), outcome(Policy::LookAhead));
+    let (plain, ahead) = (outcome(PlacementPolicy::BestFit), outcome(PlacementPolicy::LookAhead));
     assert!(plain.1 > 60.0, "the cluster must be busy enough for gangs to wait: {plain:?}");
     assert!(ahead.0 >= plain.0 && ahead.1 <= plain.1, "{ahead:?} against {plain:?}");
 }

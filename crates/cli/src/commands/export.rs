@@ -21,6 +21,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 The workload has the groups that exist, and the removed ones that the server still keeps.
+A group that was updated has its latest size, priority and limit from the start.
 
 Examples:
   stook export snapshot
@@ -137,7 +138,7 @@ fn left_out(lost: &[v1::Node], nodes: &[v1::Node], groups: &[v1::Group]) -> Stri
     let renewed = groups.iter().filter(|group| group.spec.as_ref().is_some_and(|spec| spec.keep_alive.is_some()));
     let notes = [
         ("lost nodes", first_few(lost.iter().map(|node| node.name.clone()))),
-        ("when nodes were drained; they are drained at the workload's end", first_few(drained)),
+        ("when nodes were drained, and deadlines; they are drained at the workload's end", first_few(drained)),
         ("keep_alive, as nothing renews a simulated group", first_few(renewed.map(render::group::name))),
     ];
     let notes = notes.into_iter().filter(|(_, names)| !names.is_empty());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use stook_api::v1;
-use stook_core::{Policy, ResourceOrder, Settings};
+use stook_core::{PlacementPolicy, ResourceOrder, Settings};
 
 use super::Global;
 use crate::{
@@ -27,7 +27,7 @@ pub struct Args {
     cluster: Option<PathBuf>,
     /// With --cluster: look-ahead or best-fit [default: look-ahead]
     #[arg(long, requires = "cluster", value_parser = flags::policy)]
-    policy: Option<Policy>,
+    policy: Option<PlacementPolicy>,
     /// With --cluster: which resources make a bundle large [default: GPU,custom,memory,CPU]
     #[arg(long, requires = "cluster", value_name = "LIST")]
     resource_order: Option<ResourceOrder>,

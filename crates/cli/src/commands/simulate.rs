@@ -6,7 +6,7 @@ use anyhow::Context;
 use itertools::Itertools;
 use serde::Serialize;
 use stook_api::v1;
-use stook_core::{Policy, ResourceOrder, Settings, Time};
+use stook_core::{PlacementPolicy, ResourceOrder, Settings, Time};
 use stook_sim::{Replay, Summary};
 
 use super::Global;
@@ -35,7 +35,7 @@ pub struct Args {
     until: Option<Duration>,
     /// look-ahead or best-fit
     #[arg(long, default_value = "look-ahead", value_parser = flags::policy)]
-    policy: Policy,
+    policy: PlacementPolicy,
     /// Run the other policy too, and show both
     #[arg(long)]
     compare: bool,
@@ -125,7 +125,7 @@ fn replay_all(args: &Args) -> anyhow::Result<Vec<(&'static str, Replay)>> {
     policies.truncate(if args.compare { 2 } else { 1 });
 
     let bar = progress::bar("Simulating", (workload.steps.len() * policies.len()) as u64);
-    let replay = |policy: Policy| {
+    let replay = |policy: PlacementPolicy| {
         let mut settings = Settings { policy, ..Settings::default() };
         settings.resource_order = args.resource_order.clone().unwrap_or_default();
         settings.hold_after = args.hold_after.unwrap_or(settings.hold_after);

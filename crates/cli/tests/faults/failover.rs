@@ -94,7 +94,7 @@ fn usage_and_past_use_outlive_a_leader_that_is_killed() {
         report[list].as_array().unwrap().iter().find(|row| row["namespace"] == "team").expect(line).clone()
     };
     stook(&pair, "namespace set team --weight 2");
-    stook(&pair, "group create --namespace team --name g --bundle CPU=1 --wait 30s");
+    stook(&pair, "group create --namespace team --name g --bundle CPU=9000 --count 8 --wait 30s");
     thread::sleep(Duration::from_secs(1));
     stook(&pair, "group remove team/g");
     let before = team(&pair, "usage", "rows");

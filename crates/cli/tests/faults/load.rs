@@ -3,6 +3,7 @@
 //! - A group that was acknowledged exists until its removal is sent, and never after that is acknowledged.
 //! - Once seen placed, it stays on the same devices, in the same generation.
 //! - No GPU is in two groups at once, and no id is given twice.
+//! - An elastic group has the size that was last acknowledged, and the teams keep their limits.
 //! - At the end there is no group that nobody asked for, and every GPU can be had again.
 
 use std::{
@@ -17,13 +18,14 @@ use std::{
 
 use stook_client::{
     Client, by_id,
-    v1::{Group, GroupState},
+    v1::{self, Group, GroupSpec, GroupState},
 };
 use tokio::task::JoinHandle;
 
 use crate::{GPUS_PER_NODE, NODES, RUNTIME, client, spec, support::eventually};
 
 const WORKERS: u64 = 8;
+const TEAMS: [&str; 3] = ["a", "b", "c"];
 /// With up to four GPUs in each, some groups have to wait.
 const GROUPS_PER_WORKER: usize = 4;
 
@@ -80,7 +82,9 @@ impl Shared {
 async fn work(client: Client, shared: Arc<Shared>, worker: u64) -> Vec<Group> {
     let (mut random, mut held) = (fastrand::Rng::with_seed(worker), Vec::<Group>::new());
     for number in (0..).take_while(|_| !shared.stop.load(SeqCst)) {
-        let group = client.create_group(spec(&format!("w{worker}-{number}"), "GPU", random.u32(1..=4))).await.unwrap();
+        let spec = spec(&format!("w{worker}-{number}"), "GPU", random.u32(1..=4));
+        let namespace = TEAMS[worker as usize % TEAMS.len()].into();
+        let group = client.create_group(GroupSpec { namespace, ..spec }).await.unwrap();
         shared.saw(None, &group);
         held.push(group);
 
@@ -99,10 +103,35 @@ async fn work(client: Client, shared: Arc<Shared>, worker: u64) -> Vec<Group> {
     held
 }
 
+/// Sets the teams' limits, and keeps changing the size of a group for which there is always room.
+async fn resize(client: Client, shared: Arc<Shared>) -> Vec<Group> {
+    for (team, weight) in TEAMS.into_iter().zip(1..) {
+        let (weight, guarantee) = (Some(f64::from(weight)), [("CPU".into(), "4".into())].into());
+        client
+            .set_namespace(&v1::Namespace { name: team.into(), weight, guarantee, ..Default::default() })
+            .await
+            .unwrap();
+    }
+    let elastic = GroupSpec { min_bundles: Some(1), namespace: TEAMS[0].into(), ..spec("elastic", "CPU", 2) };
+    let id = client.create_group(elastic).await.unwrap().id;
+    assert_eq!(client.wait_group(by_id(&id), None).await.unwrap().state(), GroupState::Created);
+    for count in (1..=7).cycle().take_while(|_| !shared.stop.load(SeqCst)) {
+        let update = v1::UpdateGroupRequest { count: Some(count), ..Default::default() };
+        client.update_group(by_id(&id), update).await.unwrap();
+        let now = client.get_group(by_id(&id)).await.unwrap();
+        assert_eq!((now.state(), now.bundles.len()), (GroupState::Created, count as usize));
+    }
+    client.remove_group(by_id(id)).await.unwrap();
+    let teams = client.list_namespaces().await.unwrap().into_iter().filter(|team| TEAMS.contains(&&*team.name));
+    assert_eq!(teams.map(|team| team.weight).collect::<Vec<_>>(), [1., 2., 3.].map(Some));
+    Vec::new()
+}
+
 impl Load {
     pub fn start(servers: &str) -> Self {
         let (client, shared) = (client(servers), Arc::<Shared>::default());
-        let workers = (0..WORKERS).map(|worker| RUNTIME.spawn(work(client.clone(), shared.clone(), worker))).collect();
+        let workers = (0..WORKERS).map(|worker| RUNTIME.spawn(work(client.clone(), shared.clone(), worker)));
+        let workers = workers.chain([RUNTIME.spawn(resize(client.clone(), shared.clone()))]).collect();
         let load = Self { client, shared, workers };
         load.progress();
         load

@@ -3,7 +3,10 @@
 use std::fs;
 
 use futures_util::future::join_all;
-use stook_client::by_id;
+use stook_client::{
+    by_id,
+    v1::{GroupSpec, GroupState},
+};
 
 use crate::{
     RUNTIME, agent, client,
@@ -25,10 +28,26 @@ fn soak(site: &Site, flags: &str, store_bytes: impl Fn() -> u64) {
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() << 10
     };
     let cycle = async |start: usize| {
-        let specs = (start..start + BATCH).map(|number| spec(&format!("job-{number}"), "CPU", 1));
+        let specs = (start..start + BATCH).map(|number| {
+            let plain =
+                GroupSpec { namespace: format!("team-{}", number % 20), ..spec(&format!("job-{number}"), "CPU", 1) };
+            match number % BATCH {
+                0 => GroupSpec { min_bundles: Some(1), bundles: spec("", "CPU", 3).bundles, ..plain },
+                // No node takes jobs, so it waits.
+                1 => GroupSpec { command: vec!["true".into()], workdir: "/".into(), ..plain },
+                _ => plain,
+            }
+        });
         let groups = client.create_groups(specs.collect()).await.into_iter().map(Result::unwrap);
-        let placed = groups.inspect(|group| assert!(!group.bundles[0].node.is_empty())).map(|group| by_id(group.id));
-        assert!(client.remove_groups(placed.collect()).await.iter().all(Result::is_ok));
+        let groups: Vec<_> = groups.collect();
+        assert_eq!(groups.iter().filter(|group| group.state() == GroupState::Created).count(), BATCH - 1);
+        assert!(
+            client
+                .remove_groups(groups.into_iter().map(|group| by_id(group.id)).collect())
+                .await
+                .iter()
+                .all(Result::is_ok)
+        );
     };
 
     let mut peaks = vec![[0, 0]];

@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::{
-    growth::Plan,
+    growth::Purchase,
     price::Price,
     shop::{Basket, Shop},
     wanted::Need,
@@ -22,7 +22,7 @@ const MOST_FOR_SALE: usize = 4096;
 const STEPS: u64 = 4_000_000;
 
 /// `plan`, or a better one.
-pub fn improve(shop: &mut Shop<'_>, needs: &[Need], hardest_first: &[usize], mut plan: Plan) -> Plan {
+pub fn improve(shop: &mut Shop<'_>, needs: &[Need], hardest_first: &[usize], mut plan: Purchase) -> Purchase {
     let hopeful = |(need, served): (&Need, &u32)| {
         shop.budget = STEPS as i64 / needs.len() as i64;
         if *served > 0 || !need.hopeless && shop.could_place(need) { need.count } else { 0 }
@@ -134,8 +134,8 @@ impl<'a> Search<'a> {
     }
 
     /// A plan that places an earlier group than `plan` does, and then as many as it can in queue order.
-    fn fullest(&mut self, plan: &Plan, wanted: &[u32]) -> Option<Plan> {
-        let (mut served, mut fuller) = (vec![0; wanted.len()], None::<Plan>);
+    fn fullest(&mut self, plan: &Purchase, wanted: &[u32]) -> Option<Purchase> {
+        let (mut served, mut fuller) = (vec![0; wanted.len()], None::<Purchase>);
         for (need, wanted) in wanted.iter().enumerate() {
             served[need] = fuller.as_ref().unwrap_or(plan).served[need];
             while served[need] < *wanted {
@@ -152,7 +152,7 @@ impl<'a> Search<'a> {
         fuller.filter(|_| is_proved)
     }
 
-    fn solve(&mut self, served: &[u32], bound: Option<Price>) -> Option<Plan> {
+    fn solve(&mut self, served: &[u32], bound: Option<Price>) -> Option<Purchase> {
         self.bundles.clear();
         for &need in self.hardest_first.iter().filter(|need| served[**need] > 0) {
             // Loose groups are as one group.
@@ -169,7 +169,7 @@ impl<'a> Search<'a> {
         }
         self.bound = bound;
         self.extend();
-        self.found.take().map(|(price, basket)| Plan { served: served.to_vec(), price, basket })
+        self.found.take().map(|(price, basket)| Purchase { served: served.to_vec(), price, basket })
     }
 
     fn is_hopeless(&self) -> bool {

@@ -30,14 +30,14 @@ const JOINT_SEARCH_STEPS: u64 = 200_000;
 const OFFERS_SAMPLED: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Plan {
+pub struct Purchase {
     /// How many groups of each need it places.
     pub served: Vec<u32>,
     pub price: Price,
     pub basket: Basket,
 }
 
-impl Plan {
+impl Purchase {
     /// Earlier groups count before later ones, and any group before the price.
     fn beats(&self, other: &Self) -> bool {
         (Reverse(&self.served), &self.price) < (Reverse(&other.served), &other.price)
@@ -53,7 +53,7 @@ impl Forecast {
         if !self.constraints.runs.is_empty() {
             needs.push(Need::new(&Arc::new(self.constraints.clone()), 1, When::Empty));
         }
-        let plan = Planner::plan(shop, &needs);
+        let plan = Buyer::plan(shop, &needs);
         let unmet = needs.iter().zip(&plan.served).map(|(need, served)| (&*need.asked, need.count - served));
         let mut growth = Growth { unmet: merged(unmet), ..Growth::default() };
         for (batch, lots) in types.iter().zip(plan.basket).filter(|(_, lots)| *lots > 0) {
@@ -63,16 +63,16 @@ impl Forecast {
     }
 }
 
-struct Planner<'a> {
+struct Buyer<'a> {
     shop: Shop<'a>,
     needs: &'a [Need],
     /// Positions in `needs`: those that few offers suit, then tied ones, then the largest.
     hardest_first: Vec<usize>,
-    best: Plan,
+    best: Purchase,
 }
 
-impl<'a> Planner<'a> {
-    fn plan(mut shop: Shop<'a>, needs: &'a [Need]) -> Plan {
+impl<'a> Buyer<'a> {
+    fn plan(mut shop: Shop<'a>, needs: &'a [Need]) -> Purchase {
         shop.budget = FIRST_STEPS;
         let best = shop.suppose(|shop| {
             let served = needs.iter().map(|need| shop.provide(need, need.count, Taste::default())).collect();
@@ -189,7 +189,7 @@ impl<'a> Planner<'a> {
         plan.is_some_and(|plan| self.consider(plan))
     }
 
-    fn consider(&mut self, plan: Plan) -> bool {
+    fn consider(&mut self, plan: Purchase) -> bool {
         let is_better = plan.beats(&self.best);
         if is_better {
             self.best = plan;
@@ -199,9 +199,9 @@ impl<'a> Planner<'a> {
 }
 
 impl Shop<'_> {
-    fn plan(&self, served: Vec<u32>) -> Plan {
+    fn plan(&self, served: Vec<u32>) -> Purchase {
         let basket = self.in_use();
-        Plan { served, price: self.price(&basket), basket }
+        Purchase { served, price: self.price(&basket), basket }
     }
 }
 

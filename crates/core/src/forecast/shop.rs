@@ -134,7 +134,7 @@ impl<'a> Shop<'a> {
         self.spend(30 + labels.all().len());
         let slot = self.world.put_node(Arc::new(Node {
             id: NodeId(0),
-            labels: labels.on_node(host.name.clone()),
+            labels: labels.taking_jobs().on_node(host.name.clone()),
             host,
             node_type: batch.node_type.clone(),
             resources: batch.resources.clone(),

@@ -18,7 +18,7 @@ impl FromStr for LeaseId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        text.strip_prefix("lease-").and_then(|number| number.parse().ok()).map(Self).ok_or(())
+        super::naming::parse_id("lease-", text).map(Self).ok_or(())
     }
 }
 

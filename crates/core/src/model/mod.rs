@@ -1,4 +1,4 @@
-//! The values that go into the scheduler and come out of it. Those with a `new` or `parse` are valid once made.
+//! The values that go into the scheduler and come out of it. They are valid once made, unless they have a `validate`.
 
 mod amount;
 mod array;

@@ -18,9 +18,12 @@ impl FromStr for GroupId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let digits = text.strip_prefix("pg-").filter(|digits| !digits.starts_with('+'));
-        digits.and_then(|digits| digits.parse().ok()).map(Self).ok_or(())
+        parse_id("pg-", text).map(Self).ok_or(())
     }
+}
+
+pub(super) fn parse_id(prefix: &str, text: &str) -> Option<u64> {
+    text.strip_prefix(prefix).filter(|digits| !digits.starts_with('+'))?.parse().ok()
 }
 
 /// Refuses a name that would be read as something else. Groups stored before this rule may have one.

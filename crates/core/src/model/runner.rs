@@ -57,9 +57,10 @@ impl Labels {
         }
     }
 
-    /// A node that is yet to be started is expected to take any job.
+    /// A node that is yet to be started is expected to take jobs, with an agent that is root unless it names another user.
     pub(crate) fn taking_jobs(self) -> Self {
-        self.with(JOBS_LABEL, YES).with(JOBS_USER_LABEL, ROOT)
+        let user = self.get(&JOBS_USER_LABEL).cloned().unwrap_or(ROOT);
+        self.with(JOBS_LABEL, YES).with(JOBS_USER_LABEL, user)
     }
 }
 

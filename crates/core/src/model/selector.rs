@@ -131,6 +131,11 @@ impl Selector {
         parse_by_label(pairs, limits::RULES_PER_SELECTOR, Rule::parse).map(Self)
     }
 
+    /// As the scheduler keeps it, where a job's has a further rule.
+    pub fn parse_kept(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self, Invalid> {
+        parse_by_label(pairs, limits::RULES_PER_SELECTOR + 1, Rule::parse).map(Self)
+    }
+
     /// Each label must come once.
     pub(crate) fn from_rules(rules: impl IntoIterator<Item = (Name, Rule)>) -> Self {
         Self(rules.into_iter().sorted().collect())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::ResourceOrder;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Policy {
+pub enum PlacementPolicy {
     /// Keeps GPUs usable by the kinds of request seen lately, and is otherwise the tightest fit.
     #[default]
     LookAhead,
@@ -14,7 +14,7 @@ pub enum Policy {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Settings {
-    pub policy: Policy,
+    pub policy: PlacementPolicy,
     pub resource_order: ResourceOrder,
     pub warn_after: Duration,
     /// Applies instead of `warn_after`, if longer, while an autoscaler is connected.
@@ -47,7 +47,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            policy: Policy::default(),
+            policy: PlacementPolicy::default(),
             resource_order: ResourceOrder::default(),
             warn_after: Duration::from_secs(10),
             warn_after_with_autoscaler: Duration::from_mins(5),

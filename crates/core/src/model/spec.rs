@@ -182,6 +182,26 @@ impl GroupSpec {
     }
 
     /// Checks the rules that span fields.
+    /// The part with what only its owner and admins may see. Whoever sees the group sees the rest.
+    pub fn private_part(&mut self) -> Option<&mut Arc<JobSpec>> {
+        let Self {
+            name: _,
+            namespace: _,
+            labels: _,
+            bundles: _,
+            min_bundles: _,
+            layout: _,
+            priority: _,
+            preemptible: _,
+            on_node_loss: _,
+            timeout: _,
+            max_runtime: _,
+            keep_alive: _,
+            job,
+        } = self;
+        job.as_mut()
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
         let refuse = |field: &str, problem: String| Err(Invalid::new(problem).under(field));
         let Layout { strategy, across, prefer_within, .. } = &self.layout;
@@ -189,6 +209,9 @@ impl GroupSpec {
         if self.labels.all().len() > limits::LABELS_PER_GROUP {
             let (labels, limit) = (self.labels.all().len(), limits::LABELS_PER_GROUP);
             return refuse("labels", format!("{labels} labels pass the limit of {limit} on a group"));
+        }
+        if let Some((label, _)) = self.labels.all().find(|(label, _)| crate::is_jobs_label(label)) {
+            return refuse("labels", format!("`{label}` is a label that stook gives to nodes"));
         }
         if self.bundles.is_empty() && self.job.as_ref().is_none_or(|job| job.in_group.is_none()) {
             return refuse("bundles", "a group needs at least one bundle".into());

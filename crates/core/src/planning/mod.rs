@@ -6,13 +6,14 @@ mod claims;
 mod holds;
 mod roster;
 mod scene;
+pub mod searches;
 mod shortlist;
 mod victims;
 mod way;
 mod what_if;
 
 pub use claims::{Claim, Claims, Portion};
-pub use holds::{Peers, Pool, Purpose, Review};
+pub use holds::{Pool, Purpose, Review, Turn};
 pub use roster::{Rosters, Stay};
 pub use scene::{Meter, Scene};
 pub use victims::use_of;

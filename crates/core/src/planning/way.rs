@@ -8,12 +8,9 @@ use super::{Claim, Scene, WhatIf, victims::Wish};
 use crate::{
     GroupId, Total,
     placement::{Demand, Draft, NodeSet, When, World},
+    planning::searches::{Finding, Searches, Subject},
     policy::{Asker, Pledges, Shortage, Victims},
-    state::{
-        evictions::Victim,
-        queue::Block,
-        searches::{Finding, Searches, Subject},
-    },
+    state::{evictions::Victim, queue::Block},
 };
 
 pub struct Planner<'a> {
@@ -192,8 +189,10 @@ impl Planner<'_> {
     fn passed(&self, asker: &Asker, way: &Way) -> Box<[GroupId]> {
         let scene = &self.scene;
         let claim = scene.claims.of(asker.group());
-        // Promised room is its own, or its victims could take it back as hosts.
-        if scene.claims.holds().len() == 0 || claim.is_some_and(|claim| claim.promised) {
+        // Promised room is its own, or its victims could take it back.
+        // So is room that others are evicted for, or the evictions could go round in a circle.
+        let is_own = claim.is_some_and(|claim| claim.promised) || asker.borrows() && !way.victims.is_empty();
+        if scene.claims.holds().len() == 0 || is_own {
             return Box::default();
         }
         let firm = asker.unyielding();

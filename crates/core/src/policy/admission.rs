@@ -145,7 +145,7 @@ impl Policy {
             let supply = self.shares.supply(resource);
             let own = self.shares.guarantee(&asker.namespace).find(|(other, ..)| *other == resource);
             let (guaranteed, unfilled) = own.map_or((0, 0), |(_, most, tab)| (most.0, (most.0 - tab.firm.0).max(0)));
-            let to_others = supply.scaled(supply.promised).0 - guaranteed;
+            let to_others = supply.scaled(supply.guaranteed).0 - guaranteed;
             let spoilt =
                 |beside: Slivers| if *resource == Resource::Gpu { beside.plus(asker.slivers, 1).least().0 } else { 0 };
             let own_slivers = self.shares.team(&asker.namespace).map(|team| team.slivers).unwrap_or_default();
@@ -155,11 +155,12 @@ impl Policy {
             }
             let kept_for_others = self.shares.unfilled(resource).0 - unfilled;
             let (alone, with_all) = (spoilt(Slivers::default()), spoilt(self.shares.slivers));
+            let gone = supply.outside.0 + self.shares.closing_before(asker.end, resource).0;
             let shortage = Shortage {
                 cap: Cap::Unguaranteed,
                 resource: resource.clone(),
                 asked,
-                held: Total(supply.firm.0 + with_all - alone + supply.outside.0 + kept_for_others - to_others),
+                held: Total(supply.firm.0 + with_all - alone + gone + kept_for_others - to_others),
                 claimed: pledges.firm.get(resource),
                 limit: Total(supply.capacity.0 - to_others - alone),
             };

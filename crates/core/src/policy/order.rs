@@ -6,9 +6,9 @@ use super::{Policy, Slivers, Team, Threshold};
 use crate::{Group, GroupId, GroupState, Name, Resource, Time, Totals, Want};
 
 /// A time limit puts a group back by this many times its length, so that short work passes long work.
-const SETBACK_PER_LIMIT: u32 = 10;
+const DELAY_PER_LIMIT: u32 = 10;
 /// So a group that has waited this long is passed by no new arrival of its namespace.
-const LONGEST_SETBACK: Duration = Duration::from_hours(7 * 24);
+const LONGEST_DELAY: Duration = Duration::from_hours(7 * 24);
 /// Once so many newcomers have taken a group's held room, it is put back no more, and may become a senior.
 pub const MOST_PASSED: u8 = 3;
 /// Work with a limit above this is in no hurry for a hold behind another.
@@ -98,7 +98,7 @@ impl Ticket {
     pub fn issue(group: &Group, last_turn: Time) -> Self {
         let turn = match group.spec.max_runtime {
             _ if matches!(group.state, GroupState::Rescheduling { .. }) => Time::default(),
-            Some(limit) => group.waiting_since() + limit.saturating_mul(SETBACK_PER_LIMIT).min(LONGEST_SETBACK),
+            Some(limit) => group.waiting_since() + limit.saturating_mul(DELAY_PER_LIMIT).min(LONGEST_DELAY),
             None if group.member().is_some() => group.created_at,
             None if group.placed_at.is_some() && group.extending_from.is_none() => group.created_at,
             None => group.waiting_since().max(last_turn),
@@ -111,7 +111,7 @@ impl Ticket {
 ///
 /// Each such hold keeps work off room that would else be used, and lies so far ahead that it seldom comes true.
 pub fn delay_of_a_further_hold(max_runtime: Option<Duration>) -> Duration {
-    max_runtime.map_or(Duration::ZERO, |limit| limit.saturating_sub(SHORT).saturating_mul(SETBACK_PER_LIMIT))
+    max_runtime.map_or(Duration::ZERO, |limit| limit.saturating_sub(SHORT).saturating_mul(DELAY_PER_LIMIT))
 }
 
 /// The whole order. Lower goes first.

@@ -1,6 +1,6 @@
-//! What each namespace holds, has had and is promised.
+//! What each namespace holds, has had and is guaranteed.
 //!
-//! Invariant: a supply's `promised` and `firm`, and its `unfilled` if that is known, are sums over the namespaces.
+//! Invariant: a supply's `guaranteed` and `firm`, and its `unfilled` if that is known, are sums over the namespaces.
 
 use std::{
     cell::Cell,
@@ -145,12 +145,12 @@ impl Team {
         self.tabs.iter().any(|(_, tab)| tab.held > Total::ZERO)
     }
 
-    fn promise(&self, resource: &Resource) -> Option<Total> {
+    fn guarantee_of(&self, resource: &Resource) -> Option<Total> {
         self.limits.as_ref()?.guarantee.get(resource)
     }
 
     /// As it was set, before any scaling.
-    fn promised(&self) -> &[(Resource, Total)] {
+    fn guarantees_set(&self) -> &[(Resource, Total)] {
         self.limits.as_ref().map_or(&[], |limits| &limits.guarantee.0)
     }
 
@@ -170,7 +170,7 @@ pub struct Supply {
     pub capacity: Total,
     nodes: u32,
     /// The guarantees as they were set.
-    pub promised: Total,
+    pub guaranteed: Total,
     pub firm: Total,
     /// Taken by work that stook does not manage.
     pub outside: Total,
@@ -189,26 +189,30 @@ pub struct Rivals {
 
 impl Supply {
     fn is_scaled(&self) -> bool {
-        self.promised > self.capacity
+        self.guaranteed > self.capacity
     }
 
     fn is_void(&self) -> bool {
-        self.nodes == 0 && self.promised == Total::ZERO && self.firm == Total::ZERO && self.outside == Total::ZERO
+        self.nodes == 0 && self.guaranteed == Total::ZERO && self.firm == Total::ZERO && self.outside == Total::ZERO
     }
 
     /// Guarantees that add up to more than there is shrink in proportion.
-    pub fn scaled(&self, promised: Total) -> Total {
+    pub fn scaled(&self, guaranteed: Total) -> Total {
         if !self.is_scaled() {
-            return promised;
+            return guaranteed;
         }
-        let exact = promised.0.checked_mul(self.capacity.0).map(|product| product / self.promised.0);
-        Total(exact.unwrap_or_else(|| (promised.0 as f64 / self.promised.0 as f64 * self.capacity.0 as f64) as i128))
+        let exact = guaranteed.0.checked_mul(self.capacity.0).map(|product| product / self.guaranteed.0);
+        Total(
+            exact.unwrap_or_else(|| (guaranteed.0 as f64 / self.guaranteed.0 as f64 * self.capacity.0 as f64) as i128),
+        )
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Shares {
     teams: HashMap<Name, Team>,
+    /// What the drains with each deadline will take away, besides work that cannot be evicted.
+    closing: BTreeMap<Time, Totals>,
     /// The namespaces that have limits, in order of name.
     limited: BTreeSet<Name>,
     supplies: HashMap<Resource, Cell<Supply>>,
@@ -250,7 +254,8 @@ impl Shares {
         let Some(cell) = self.supplies.get(resource) else { return Total::ZERO };
         let supply = cell.get();
         supply.unfilled.unwrap_or_else(|| {
-            let unfilled = |team: &Team| Some(supply.scaled(team.promise(resource)?).0 - team.tab(resource).firm.0);
+            let unfilled =
+                |team: &Team| Some(supply.scaled(team.guarantee_of(resource)?).0 - team.tab(resource).firm.0);
             let sum = Total(self.teams.values().filter_map(unfilled).map(|unfilled| unfilled.max(0)).sum());
             cell.set(Supply { unfilled: Some(sum), ..supply });
             sum
@@ -262,9 +267,9 @@ impl Shares {
         let supplies = self.supplies.iter().map(|(resource, supply)| (resource, supply.get()));
         let scaled =
             supplies.filter(|(_, supply)| supply.is_scaled()).sorted_unstable_by_key(|(resource, _)| *resource);
-        let shown = |(resource, Supply { promised, capacity, .. }): (&Resource, Supply)| ScaledGuarantees {
+        let shown = |(resource, Supply { guaranteed, capacity, .. }): (&Resource, Supply)| ScaledGuarantees {
             resource: resource.clone(),
-            guaranteed: promised,
+            guaranteed,
             capacity,
         };
         scaled.map(shown).collect()
@@ -282,8 +287,8 @@ impl Shares {
     pub fn guarantee(&self, namespace: &str) -> impl Iterator<Item = (&Resource, Total, Tab)> + Clone + use<'_> {
         let team = self.any_guarantee().then(|| self.team(namespace)).flatten();
         team.into_iter().flat_map(|team| {
-            let promised = team.promised().iter();
-            promised.map(|(resource, amount)| (resource, self.supply(resource).scaled(*amount), team.tab(resource)))
+            let guaranteed = team.guarantees_set().iter();
+            guaranteed.map(|(resource, amount)| (resource, self.supply(resource).scaled(*amount), team.tab(resource)))
         })
     }
 
@@ -364,7 +369,7 @@ impl Shares {
         }
         for (held, sign) in [(before, -1), (after, 1)] {
             for (resource, amount) in held.all.iter() {
-                let promised = team.promise(resource);
+                let guaranteed = team.guarantee_of(resource);
                 let tab = team.tab_mut(resource);
                 (tab.had, tab.at) = (tab.had(now), now);
                 tab.held.0 += sign * amount.0;
@@ -373,7 +378,7 @@ impl Shares {
                 tab.firm.0 += firm;
                 if firm != 0 {
                     change_supply(&mut self.supplies, resource, |supply| {
-                        let guaranteed = promised.map_or(0, |promised| supply.scaled(promised).0);
+                        let guaranteed = guaranteed.map_or(0, |guaranteed| supply.scaled(guaranteed).0);
                         let more = (guaranteed - tab.firm.0).max(0) - (guaranteed - was_firm.0).max(0);
                         supply.firm.0 += firm;
                         supply.unfilled.iter_mut().for_each(|unfilled| unfilled.0 += more);
@@ -381,6 +386,10 @@ impl Shares {
                 }
             }
         }
+        // Some sites give each node a resource of its own, and nodes come and go.
+        let is_gone =
+            |resource: &Resource| matches!(resource, Resource::Custom(_)) && !self.supplies.contains_key(resource);
+        team.tabs.retain(|(resource, tab)| tab.held > Total::ZERO || tab.coming > Total::ZERO || !is_gone(resource));
     }
 
     /// Adds use from before a restart, in amounts times microseconds, that was had at about `at`.
@@ -435,14 +444,14 @@ impl Shares {
     pub fn set_limits(&mut self, namespace: &Name, limits: Option<Arc<Namespace>>) {
         _ = if limits.is_some() { self.limited.insert(namespace.clone()) } else { self.limited.remove(namespace) };
         let team = self.teams.entry(namespace.clone()).or_default();
-        let before = team.promised().to_vec();
+        let before = team.guarantees_set().to_vec();
         team.limits = limits;
-        let after = team.promised().to_vec();
+        let after = team.guarantees_set().to_vec();
         self.guaranteed_teams = self.guaranteed_teams + u32::from(!after.is_empty()) - u32::from(!before.is_empty());
-        for (promises, sign) in [(before, -1), (after, 1)] {
-            for (resource, amount) in promises {
+        for (guarantees, sign) in [(before, -1), (after, 1)] {
+            for (resource, amount) in guarantees {
                 change_supply(&mut self.supplies, &resource, |supply| {
-                    (supply.promised.0, supply.unfilled) = (supply.promised.0 + sign * amount.0, None);
+                    (supply.guaranteed.0, supply.unfilled) = (supply.guaranteed.0 + sign * amount.0, None);
                 });
             }
         }
@@ -466,6 +475,19 @@ impl Shares {
         for (resource, amount) in used.iter() {
             change_supply(&mut self.supplies, resource, |supply| supply.outside += amount.times(sign));
         }
+    }
+
+    /// Counts what a drain will take away in (1) or out (-1).
+    pub fn count_closing(&mut self, (deadline, room): &(Time, Resources), sign: i128) {
+        let totals = self.closing.entry(*deadline).or_default();
+        totals.add(&Totals::of([(room, 1)]), sign);
+        if totals.is_empty() {
+            self.closing.remove(deadline);
+        }
+    }
+
+    pub fn closing_before(&self, end: Time, resource: &Resource) -> Total {
+        self.closing.range(..end).map(|(_, totals)| totals.get(resource)).sum()
     }
 
     /// Any name is a namespace, so of the idle ones only those that have had the most are remembered.

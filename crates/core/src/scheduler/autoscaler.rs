@@ -117,7 +117,7 @@ impl Scheduler {
         let (shares, mut chosen) = (&self.policy.shares, NodeSet::default());
         let classes = self.queue.heads().take_while(|_| shares.any_guarantee()).map(|(_, id)| self.queue.class(id));
         let firm = classes.filter(|class| !class.key.preemptible && !class.key.tier.spare).collect_vec();
-        let (mut asks, mut own) = (Totals::default(), HashMap::<_, Totals>::new());
+        let (mut asks, mut own) = (self.firm_beyond_guarantees(), HashMap::<_, Totals>::new());
         for class in &firm {
             asks.add(&class.asks, 1);
             own.entry(&class.key.namespace).or_default().add(&class.asks, class.members().len() as i128);
@@ -144,6 +144,20 @@ impl Scheduler {
             }
         }
         chosen
+    }
+
+    /// The work that cannot be evicted and that no guarantee covers, in the resources with idle guarantees.
+    fn firm_beyond_guarantees(&self) -> Totals {
+        let shares = &self.policy.shares;
+        let tabs =
+            shares.teams().flat_map(|(name, team)| team.tabs().map(move |(resource, tab)| (name, resource, tab)));
+        let beyond =
+            tabs.filter(|(_, resource, _)| shares.unfilled(resource) > Total::ZERO).map(|(name, resource, tab)| {
+                let most =
+                    shares.guarantee(name).find(|(other, ..)| *other == resource).map_or(0, |(_, most, _)| most.0);
+                (resource.clone(), Total((tab.firm.0 - most).max(0)))
+            });
+        beyond.collect()
     }
 
     /// All of a broken group that is bound to one place, if it will give that up for another.
@@ -179,6 +193,10 @@ impl Scheduler {
         }
         self.offer_spares(&mut world.now);
         let guaranteed = self.withhold_guarantees(&mut world);
+        // Without those nodes, work that cannot be evicted would have what is guaranteed to others.
+        if !self.firm_beyond_guarantees().is_empty() {
+            held.insert_all(&guaranteed);
+        }
         let idle = world.fleet.after(None).iter().filter(|slot| !held.contains(**slot));
         let idle =
             idle.filter_map(|slot| Some((self.now.since(self.ledger.standing(*slot).idle_since?), *slot))).collect();

@@ -5,7 +5,10 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::Scheduler;
-use crate::{Drain, EventKind, Group, LossCause, Name, Node, NodeView, Refusal, Selector, placement::NodeSet};
+use crate::{
+    Drain, EventKind, Group, Lease, LossCause, Name, Node, Refusal, RevocationCause, Selector, Time,
+    placement::{NodeSet, Slot},
+};
 
 impl Scheduler {
     /// By name, lost ones too.
@@ -36,16 +39,6 @@ impl Scheduler {
         })
     }
 
-    pub fn drain_node(&mut self, name: &str, deadline: Option<Duration>) -> Result<NodeView, Refusal> {
-        self.drain_nodes(&[name.into()], deadline, &Name::new())?;
-        Ok(self.view(self.slot_of(name)?))
-    }
-
-    pub fn undrain_node(&mut self, name: &str) -> Result<NodeView, Refusal> {
-        self.undrain_nodes(&[name.into()])?;
-        Ok(self.view(self.slot_of(name)?))
-    }
-
     /// `change` also gets whether the node is silent.
     fn redrain(
         &mut self,
@@ -66,6 +59,23 @@ impl Scheduler {
             self.settle();
         }
         Ok(())
+    }
+
+    /// The deadline of the node's drain, unless `group` ends before it anyway.
+    pub(super) fn must_leave(&self, slot: Slot, group: Option<&Group>) -> Option<Time> {
+        let deadline = self.world.fleet.node(slot).drain_deadline()?;
+        group.and_then(Group::known_end).is_none_or(|end| end > deadline).then_some(deadline)
+    }
+
+    pub(super) fn give_drain_notice(&mut self, slot: Slot) {
+        let group = |lease: &Lease| lease.bundle.and_then(|bundle| self.group(bundle.group)).map(|group| &**group);
+        let leases =
+            self.ledger.account(slot).leases.values().filter(|lease| self.must_leave(slot, group(lease)).is_some());
+        leases
+            .map(|lease| lease.id)
+            .collect_vec()
+            .into_iter()
+            .for_each(|id| self.revoke(slot, id, RevocationCause::Drained));
     }
 
     /// For a group whose end has moved, and may now lie past a deadline whose notice was given already.

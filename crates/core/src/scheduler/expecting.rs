@@ -18,9 +18,9 @@ use super::{
 };
 use crate::{
     GroupId, Name, Time, Totals,
-    planning::{Claim, Purpose, Review},
+    planning::{Claim, Purpose, Review, Turn},
     policy::{Precedence, Rank, Team, Ticket, Tier},
-    state::timers::Timer,
+    state::{queue::ClassId, timers::Timer},
 };
 
 /// The starts of the groups further back are left unknown.
@@ -51,6 +51,8 @@ struct Walk {
     clock: Time,
     /// The planned groups that are still running then, by their ends.
     ends: BTreeMap<(Time, GroupId), (Name, Totals)>,
+    /// Of the planned members of each class.
+    last_starts: HashMap<ClassId, Time>,
     planned: u64,
     steps: u64,
 }
@@ -95,7 +97,7 @@ impl Scheduler {
         let fronts = lines.iter_mut().filter_map(|(name, line)| self.front_of(name, line, clock)).collect();
         self.meter.charge(10 * self.claims.promises().len());
         let (review, steps) = (Review::new(Purpose::Expectations, &self.claims), self.meter.read() - began);
-        Walk { review, lines, fronts, clock, ends: BTreeMap::new(), planned: 0, steps }
+        Walk { review, lines, fronts, clock, ends: BTreeMap::new(), last_starts: HashMap::new(), planned: 0, steps }
     }
 
     /// Takes the next group of the line. A guarantee does not change the order within it, as holds ignore that.
@@ -147,8 +149,10 @@ impl Scheduler {
         }
         // Whatever their namespaces have had, those that are planned first bind the rest.
         walk.planned += 1;
-        let turn = Precedence { had: walk.planned, ..rank.precedence };
-        if walk.review.claims.of(id).is_none() && !self.plan_member(&mut walk.review, id, pool, Some(turn), None) {
+        let precedence = Some(Precedence { had: walk.planned, ..rank.precedence });
+        let turn =
+            Turn { precedence, peers: None, not_before: walk.last_starts.get(&class).copied().unwrap_or_default() };
+        if walk.review.claims.of(id).is_none() && !self.plan_member(&mut walk.review, id, pool, turn) {
             return None;
         }
         let claim = walk.review.claims.of(id).expect("it is planned").clone();
@@ -166,6 +170,7 @@ impl Scheduler {
             }
             walk.book(&claim);
         }
+        walk.last_starts.extend((!gives_up).then_some((class, claim.from)));
         let next = self.queue.class(class).member_after(rank.ticket).map(|next| Reverse((rank.tier, next)));
         walk.lines.get_mut(namespace)?.followers.extend(next);
         None

@@ -176,7 +176,8 @@ impl Scheduler {
             };
             let namespaces = Few::of(self.policy.shares.limited().filter(unfilled), NAMES_LISTED)
                 .map(|(limits, _)| limits.name.clone());
-            Reason::Guaranteed { resource, asked, available: Total((limit.0 - held.0 - claimed.0).max(0)), namespaces }
+            let available = if asked > limit { limit.0 } else { limit.0 - held.0 - claimed.0 };
+            Reason::Guaranteed { resource, asked, available: Total(available.max(0)), namespaces }
         };
         [reason].into_iter().chain(ahead).collect()
     }

@@ -1,7 +1,7 @@
 //! Learns from arrivals which GPU shapes to keep room for.
 
 use super::Scheduler;
-use crate::{Group, Policy, Record, placement::When, planning::WhatIf};
+use crate::{Group, PlacementPolicy, Record, placement::When, planning::WhatIf};
 
 impl Scheduler {
     /// It comes after the group's own placement, so that `plan` and `create` see the same prices.
@@ -16,7 +16,7 @@ impl Scheduler {
         if let Some(shapes) = self.recent.snapshot() {
             self.save(Record::RecentShapes(shapes.into()));
         }
-        if self.settings.policy == Policy::LookAhead {
+        if self.settings.policy == PlacementPolicy::LookAhead {
             self.world.reprice(&self.recent);
         }
     }
@@ -24,7 +24,7 @@ impl Scheduler {
     /// After a restart the nodes are silent, so the prices go by the room that they will have once they are heard.
     pub(super) fn recall(&mut self) {
         self.world.lookahead.turn = self.counters.group;
-        if self.settings.policy == Policy::LookAhead && self.recent.seen() > 0 {
+        if self.settings.policy == PlacementPolicy::LookAhead && self.recent.seen() > 0 {
             let mut heard = WhatIf::new(&mut self.world, When::Now);
             for slot in heard.empty.open().clone().iter() {
                 let room = self.ledger.account(slot).free(heard.fleet.node(slot));

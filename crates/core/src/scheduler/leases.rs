@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Scheduler, stirring::Stir};
 use crate::{
     Change, Devices, EventKind, GpuHealth, Group, GroupId, Key, Lease, LeaseChange, LeaseId, LeaseRequest, LeaseView,
-    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause, Time, Totals,
+    LeasedBundle, Name, Node, ONE, Record, Refusal, Resource, Resources, Revocation, RevocationCause, Totals,
     placement::{NodeSet, Room, Slot},
     policy::{Held, Threshold},
     state::{intake::Burden, ledger::Holding, timers::Timer},
@@ -112,7 +112,7 @@ impl Scheduler {
         request: &LeaseRequest,
     ) -> Result<(Resources, Devices, Option<LeasedBundle>), Refusal> {
         let keep = group.notice.as_ref().map_or(u32::MAX, |notice| notice.keep);
-        if keep <= request.bundle.unwrap_or(0) {
+        if group.notice.is_some() && keep <= request.bundle.unwrap_or(0) {
             return Err(Refusal::BeingEvicted(group.name(), request.bundle.filter(|_| keep > 0)));
         }
         if self.must_leave(slot, Some(group)).is_some_and(|deadline| deadline <= self.now + self.settings.grace) {
@@ -318,23 +318,6 @@ impl Scheduler {
         let leases =
             self.ledger.account(slot).leases.values().filter(|lease| chosen(lease)).map(|lease| lease.id).collect_vec();
         leases.into_iter().for_each(|id| self.revoke(slot, id, RevocationCause::HardwareLost));
-    }
-
-    /// The deadline of the node's drain, unless `group` ends before it anyway.
-    pub(super) fn must_leave(&self, slot: Slot, group: Option<&Group>) -> Option<Time> {
-        let deadline = self.world.fleet.node(slot).drain_deadline()?;
-        group.and_then(Group::known_end).is_none_or(|end| end > deadline).then_some(deadline)
-    }
-
-    pub(super) fn give_drain_notice(&mut self, slot: Slot) {
-        let group = |lease: &Lease| lease.bundle.and_then(|bundle| self.group(bundle.group)).map(|group| &**group);
-        let leases =
-            self.ledger.account(slot).leases.values().filter(|lease| self.must_leave(slot, group(lease)).is_some());
-        leases
-            .map(|lease| lease.id)
-            .collect_vec()
-            .into_iter()
-            .for_each(|id| self.revoke(slot, id, RevocationCause::Drained));
     }
 
     /// The lease keeps its room until it is released or expires.

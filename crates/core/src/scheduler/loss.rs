@@ -112,7 +112,7 @@ impl Scheduler {
             LossPolicy::Repair => {}
             LossPolicy::Restart => {
                 let nodes = self.release(&group, RevocationCause::HardwareLost, |_| true);
-                let bundles = group.placed_runs().map(|(_, count)| count).sum();
+                let bundles = group.size();
                 if bundles > 0 {
                     self.log(EventKind::BundlesLost { bundles, cause: LossCause::Restart }, Some(&group), &nodes);
                 }

@@ -8,6 +8,7 @@ mod autoscaler;
 mod backlog;
 mod charging;
 mod clock;
+mod demands;
 mod drains;
 mod elastic;
 mod entitling;
@@ -27,6 +28,7 @@ mod placing;
 mod preemption;
 mod queueing;
 mod records;
+mod restoring;
 mod retrying;
 mod reviewing;
 mod sharing;
@@ -50,11 +52,11 @@ use crate::{
     Settings, Time,
     accounting::Books,
     placement::{NodeSet, Recent, World},
-    planning::{Claims, Meter, Planner, Rosters, Scene},
+    planning::{Claims, Meter, Planner, Rosters, Scene, searches::Searches},
     policy::Policy,
     state::{
         census::Census, evictions::Evictions, intake::Intake, jobs::Jobs, ledger::Ledger, offers::Offers, queue::Queue,
-        registry::Registry, searches::Searches, timers::Timers,
+        registry::Registry, timers::Timers,
     },
 };
 

@@ -232,9 +232,9 @@ impl Scheduler {
         }
         let known = self.queue.class(class);
         let (group, demand) = (self.groups.group(known.head().group).clone(), known.key.demand.clone());
-        let (asker, before) = (self.asker(&group), self.searches.tally());
+        let (asker, before) = (self.asker(&group), self.searches.counts());
         let way = self.find_way(&group, &asker, &demand);
-        let after = self.searches.tally();
+        let after = self.searches.counts();
         self.queue.class_mut(class).hard = after.asked > before.asked;
         self.queue.stay_awake(class);
         match way.and_then(|way| self.follow(&asker, way)) {

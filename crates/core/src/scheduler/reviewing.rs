@@ -12,7 +12,7 @@ use super::{Scheduler, expecting::Expectations, stirring::Stir};
 use crate::{
     GroupId, Name, Time,
     placement::NodeSet,
-    planning::{Claim, Peers, Pool, Purpose, Review},
+    planning::{Claim, Pool, Purpose, Review, Turn},
     policy::{Precedence, Rank, delay_of_a_further_hold},
     state::{queue::ClassId, timers::Timer},
 };
@@ -279,7 +279,7 @@ impl Scheduler {
             walk.precedences.get(name).is_some_and(|other| !other.has_had_more_than(own) && other.had < richest)
         };
         let peers = self.plans.behind.contains(namespace).then_some(&is_peer as &dyn Fn(&Name) -> bool);
-        if self.plan_member(&mut walk.review, id, pool, precedence, peers) {
+        if self.plan_member(&mut walk.review, id, pool, Turn { precedence, peers, ..Turn::default() }) {
             walk.followers
                 .extend(self.queue.class(class).member_after(rank.ticket).map(|ticket| Rank { ticket, ..rank }));
         }
@@ -294,26 +294,19 @@ impl Scheduler {
         pool
     }
 
-    /// Gives a waiting group its place in the plan, with its namespace at `precedence`. False if its equals need not ask.
-    pub(super) fn plan_member(
-        &mut self,
-        review: &mut Review,
-        id: GroupId,
-        pool: Pool,
-        precedence: Option<Precedence>,
-        peers: Option<Peers<'_>>,
-    ) -> bool {
+    /// Gives a waiting group its place in the plan. False if its equals need not ask.
+    pub(super) fn plan_member(&mut self, review: &mut Review, id: GroupId, pool: Pool, turn: Turn<'_>) -> bool {
         let Some((class, since)) = self.groups.wait(id).map(|wait| (wait.class, wait.since)) else { return false };
         let (group, demand) = (self.groups.group(id).clone(), self.queue.class(class).key.demand.clone());
         let mut asker = self.asker(&group);
         if self.is_never(class) || self.policy.final_shortage(&asker).is_some() {
             return false;
         }
-        if let Some(precedence) = precedence {
+        if let Some(precedence) = turn.precedence {
             asker.rank.precedence = Precedence { since: asker.rank.precedence.since, ..precedence };
         }
         let ripe_at = group.waiting_since() + self.settings.hold_after;
         let patience = self.policy.run_times.patience(self.settings.hold_limit, since.min(ripe_at), ripe_at, self.now);
-        review.plan(self.planner(), &asker, (&demand, pool), &patience, peers)
+        review.plan(self.planner(), &asker, (&demand, pool), &patience, turn)
     }
 }

@@ -26,7 +26,7 @@ impl Scheduler {
             let (waiting, waiting_groups) = waiting.remove(name).unwrap_or_default();
             let guaranteed: Totals =
                 shares.guarantee(name).map(|(resource, most, _)| (resource.clone(), most)).collect();
-            let lent = team.tabs().filter(|(resource, _)| shares.supply(resource).promised > Total::ZERO);
+            let lent = team.tabs().filter(|(resource, _)| shares.supply(resource).guaranteed > Total::ZERO);
             let borrowed = lent
                 .map(|(resource, tab)| (resource.clone(), Total((tab.held.0 - guaranteed.get(resource).0).max(0))))
                 .collect();

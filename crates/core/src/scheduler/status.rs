@@ -128,7 +128,7 @@ impl Scheduler {
         }
     }
 
-    /// Over the nodes that are not lost. Like `status`, it costs only the nodes that changed since the last call.
+    /// Over the nodes that are not lost. It costs only the nodes that changed since the last call.
     pub fn usage(&mut self, resource: &Resource) -> Usage {
         self.take_census();
         self.census.usage.get(resource).copied().unwrap_or_default()

@@ -62,7 +62,7 @@ impl Scheduler {
             }
             Stir::UseEnded => return self.queue.wake_shielded(Time::NEVER),
             Stir::Limits | Stir::Labels => {
-                self.queue.wake_where(|_, _| true);
+                self.queue.wake_all();
                 self.chores.pass.reorder_at = self.now;
                 self.schedule_judging();
             }
@@ -89,6 +89,7 @@ impl Scheduler {
         self.meter.charge(25);
         self.charge_processes(slot);
         self.sync_outside_use(slot);
+        self.sync_closing(slot);
         self.sync_gpu_users(slot);
         self.watch_suspect_gpus(slot);
         let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));
@@ -96,7 +97,7 @@ impl Scheduler {
             self.awaited.remove(slot);
         }
         let closes = node.drain.as_ref().map_or(Some(Time::NEVER), |drain| drain.deadline);
-        let offer = (node.loss.is_none() && closes.is_some() && !account.silent).then(|| account.free(node));
+        let offer = (node.takes_work() && !account.silent).then(|| account.free(node));
         let (idle, overdraft) = (node.loss.is_none() && account.is_idle(), account.overdraft(node));
 
         let standing = self.ledger.standing_mut(slot);
@@ -178,10 +179,38 @@ impl Scheduler {
             self.policy.shares.count_outside(known, -1);
             self.policy.shares.count_outside(&outside, 1);
             *known = outside;
-            if eased && self.policy.shares.any_guarantee() && self.queue.any_over_allowance() {
-                self.offers.relieve(None);
-                self.queue.cursor = None;
+            self.relieve_all_if(eased);
+        }
+    }
+
+    /// Work that outlives a drain's deadline must leave the guarantees their room without that node.
+    fn sync_closing(&mut self, slot: Slot) {
+        let (node, account) = (self.world.fleet.node(slot), self.ledger.account(slot));
+        let closing = node.drain_deadline().filter(|_| node.takes_work()).map(|deadline| {
+            let mut room = node.resources.clone();
+            room.add(&account.outside(), -1);
+            account.loose_leases().for_each(|lease| room.add(&lease.resources, -1));
+            for (id, holdings) in account.tenants() {
+                let spec = &self.groups.group(id).spec;
+                let firm = holdings.iter().filter(|holding| !spec.preemptible && holding.index < spec.required());
+                firm.for_each(|holding| room.add(&holding.shape.resources, -1));
             }
+            (deadline, room)
+        });
+        let known = &mut self.ledger.standing_mut(slot).closing;
+        if closing != *known {
+            known.iter().for_each(|known| self.policy.shares.count_closing(known, -1));
+            closing.iter().for_each(|closing| self.policy.shares.count_closing(closing, 1));
+            let eased = std::mem::replace(known, closing).is_some();
+            self.relieve_all_if(eased);
+        }
+    }
+
+    /// For when there is more room that no guarantee covers.
+    fn relieve_all_if(&mut self, eased: bool) {
+        if eased && self.policy.shares.any_guarantee() && self.queue.any_over_allowance() {
+            self.offers.relieve(None);
+            self.queue.cursor = None;
         }
     }
 

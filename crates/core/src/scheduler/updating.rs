@@ -51,10 +51,6 @@ impl Scheduler {
         Ok(self.group(id).map_or(group, Arc::clone))
     }
 
-    pub fn set_priority(&mut self, id: GroupId, priority: i32) -> Result<Arc<Group>, Refusal> {
-        self.update_group(id, &GroupUpdate { priority: Some(priority), ..GroupUpdate::default() })
-    }
-
     /// A group that passed a waiting one by being short may not then outstay the hold, or no hold would be safe.
     fn allow_later_end(&self, before: &Group, wanted: &Group) -> Result<(), Refusal> {
         let Some((start, end)) = before.started_at.zip(before.known_end()) else { return Ok(()) };

@@ -8,11 +8,13 @@ use super::{Scheduler, stirring::Stir};
 use crate::{
     Group, GroupId, RemovalCause, SearchJob, SearchResult, Verdict, Want,
     placement::Demand,
-    planning::{Planner, WhatIf},
+    planning::{
+        Planner, WhatIf,
+        searches::{Finding, Subject},
+    },
     policy::{Asker, Shortage},
     state::{
         queue::{Block, Class, ClassId},
-        searches::{Finding, Subject},
         timers::Timer,
     },
 };

@@ -183,6 +183,8 @@ pub struct Standing {
     pub overdraft: Resources,
     /// As the shares count it.
     pub outside: Resources,
+    /// The same: its drain's deadline, with the room that then goes.
+    pub closing: Option<(Time, Resources)>,
     pub idle_since: Option<Time>,
     pub suspect_gpus: Devices,
     /// The groups that are in use through a process on their GPUs.

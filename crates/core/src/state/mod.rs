@@ -8,5 +8,4 @@ pub mod ledger;
 pub mod offers;
 pub mod queue;
 pub mod registry;
-pub mod searches;
 pub mod timers;

@@ -350,9 +350,12 @@ impl Queue {
         self.awake.insert(id);
     }
 
-    pub fn wake_where(&mut self, chosen: impl Fn(&Class, Block) -> bool) {
-        let ids = self.heads().map(|(_, id)| id).filter(|id| chosen(self.class(*id), self.sleeps[*id].block));
-        ids.collect::<Vec<_>>().into_iter().for_each(|id| self.wake(id));
+    /// Costs nothing if all are awake, as when many nodes change in one call.
+    pub fn wake_all(&mut self) {
+        if self.awake.len() < self.by_key.len() {
+            self.heads().map(|(_, id)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.stay_awake(id));
+        }
+        self.cursor = None;
     }
 
     /// Wakes the classes whose victims' shields fall by `time`.
@@ -467,6 +470,10 @@ impl Queue {
         // A group that just arrived is near the back, and asking for it should not cost a pass over the queue.
         if let Some(behind) = lane.tickets.iter().rev().take(64).position(|other| *other == ticket) {
             return ahead + lane.tickets.len() - behind;
+        }
+        // Nor should the first few, which each status explains.
+        if let Some(before) = lane.tickets.iter().take(64).position(|other| *other == ticket) {
+            return ahead + before + 1;
         }
         if lane.places.is_empty() {
             lane.places.extend(&lane.tickets);

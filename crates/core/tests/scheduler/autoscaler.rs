@@ -260,5 +260,19 @@ fn an_idle_guarantee_costs_only_its_own_room() {
     let types = [batch("big", "GPU=8 model:new", 100)];
     assert_eq!((plan(&rig, &types), removable(&rig)), ("1 big".into(), String::new()));
     rig.report(node("d", "GPU=8 model:new"));
-    assert_eq!(rig.states("g"), "created");
+    assert_eq!((rig.states("g"), removable(&rig)), ("created".into(), String::new()));
+    rig.remove("g");
+    assert_eq!(removable(&rig), "a b c d");
+}
+
+#[test]
+fn jobs_count_on_nodes_that_are_yet_to_start() {
+    let mut rig = Rig::new("");
+    let job = JobSpec { command: ["true".into()].into(), ..JobSpec::default() };
+    let spec = std::sync::Arc::new(GroupSpec { job: Some(job.into()), ..laid_out(StrictSpread, "", "GPU=8 x2") });
+    rig.step(|s| s.create_group(spec, Origin { owner: "root".into(), ..Origin::default() })).unwrap();
+    let types = [batch("big", "GPU=8", 100)];
+    assert_eq!(plan(&rig, &types), "2 big");
+    rig.step(|s| s.announce_pending(vec![batch("big", "GPU=8", 2)]));
+    assert_eq!(plan(&rig, &types), "");
 }

@@ -1,7 +1,7 @@
 //! When waiting groups are expected to start.
 
 use proptest::{collection::vec, prelude::*, sample::select};
-use stook_core::{GroupSpec, GroupUpdate, Time};
+use stook_core::*;
 
 use crate::rig::*;
 
@@ -41,7 +41,7 @@ fn a_start_counts_a_drain_that_comes_first() {
     let mut rig = Rig::new("a GPU=8; b GPU=8");
     rig.create(limited("soon", "GPU=8", HOUR));
     rig.create(limited("late", "GPU=8", 5 * HOUR));
-    rig.step(|s| s.drain_node("a", Some(secs(2 * HOUR)))).unwrap();
+    rig.drain("a", Some(secs(2 * HOUR)));
     rig.create(limited("too-long", "GPU=8", 2 * HOUR));
     assert_eq!(hours(&mut rig, "too-long"), Some(5.));
 }
@@ -106,6 +106,15 @@ fn a_start_counts_a_guarantee_that_will_cover_it() {
     assert_eq!(hours(&mut rig, "next"), Some(1.));
     rig.until(HOUR);
     assert_eq!(rig.states("next"), "created");
+}
+
+#[test]
+fn hundreds_of_equal_groups_all_get_a_start() {
+    let mut scheduler = Scheduler::new(Settings::default(), Time::default());
+    scheduler.report_nodes(vec![node("a", "GPU=8"), node("b", "GPU=8")]);
+    let spec = std::sync::Arc::new(limited("", "GPU=8", HOUR));
+    let ids: Vec<_> = (0..600).map(|_| scheduler.create_group(spec.clone(), Origin::default()).unwrap().id).collect();
+    assert_eq!(scheduler.expected_start(ids[599]), Some(Time::from_secs(299 * HOUR)));
 }
 
 proptest! {

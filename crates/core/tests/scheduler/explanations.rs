@@ -116,7 +116,7 @@ fn a_bundle_that_no_node_takes_gets_the_cause_and_advice() {
 #[test]
 fn absent_nodes_of_several_kinds_are_mentioned_if_only_together_they_help() {
     let mut rig = Rig::new("a CPU=4; b CPU=4; c CPU=4");
-    rig.step(|s| s.drain_node("a", None)).unwrap();
+    rig.drain("a", None);
     rig.fail("b");
     assert_says(rig.plan(&group("", "CPU=4 x3")).explanation, &["with the drained and lost nodes `a` and `b`"]);
 }
@@ -134,7 +134,7 @@ fn outside_use_is_told_from_reservations() {
 #[test]
 fn absent_nodes_are_mentioned_only_if_they_would_help() {
     let mut rig = Rig::new("a CPU=4; drained CPU=8; lost CPU=8; useless CPU=1");
-    rig.step(|s| s.drain_node("drained", None)).unwrap();
+    rig.drain("drained", None);
     rig.fail("lost");
     rig.fail("useless");
     rig.add("g", "CPU=8");

@@ -287,7 +287,7 @@ fn work_that_ends_before_a_drain_gets_a_hold_there_and_evicts_there() {
     let mut rig = Rig::new("a GPU=8");
     rig.create(timed("owner", "GPU=1", 1_000));
     rig.create(spot("spot", "GPU=4"));
-    rig.step(|s| s.drain_node("a", Some(secs(50_000)))).unwrap();
+    rig.drain("a", Some(secs(50_000)));
     rig.create(GroupSpec { priority: 1, ..timed("gang", "GPU=8", 600) });
     rig.create(GroupSpec { priority: 2, ..timed("too-long", "GPU=8", 49_500) });
     rig.until(500);

@@ -385,7 +385,7 @@ fn a_node_that_keeps_failing_to_start_jobs_is_barred_for_a_while() {
 fn a_drain_moves_a_job_and_a_plain_agent_frees_its_node() {
     let mut rig = cluster("a CPU=1; b CPU=1");
     rig.submit(plain("g", "CPU=1"));
-    rig.step(|s| s.drain_node("a", Some(secs(100)))).unwrap();
+    rig.drain("a", Some(secs(100)));
     rig.until(70);
     rig.exit("a", 0);
     assert_eq!((rig.outcomes("g"), rig.seats("g")), (vec![Some(Outcome::Evicted), None], "b".into()));

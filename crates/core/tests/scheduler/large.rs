@@ -70,7 +70,7 @@ fn takes(nodes: &mut [(i32, i32)], asks: &[(i32, i32)]) -> bool {
 
 #[test]
 fn a_scan_that_is_remembered_places_as_a_fresh_one() {
-    let settings = Settings { policy: Policy::BestFit, ..Settings::default() };
+    let settings = Settings { policy: PlacementPolicy::BestFit, ..Settings::default() };
     let mut scheduler = Scheduler::new(settings.clone(), Time::default());
     let report = |n: usize| {
         node(&format!("n{}", n * 7919 % 10_007), &format!("CPU={} GPU={} rack:r{}", 4 + n % 13, n % 3, n % 2))

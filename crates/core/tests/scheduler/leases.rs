@@ -148,7 +148,7 @@ fn a_node_that_takes_nothing_new_gives_leases_only_in_its_bundles() {
     rig.add("g", "CPU=2");
     rig.step(|s| s.silence_nodes(&["a".into()]));
     assert_eq!(rig.lease("a", None, "CPU=1"), Err(Refusal::NodeSilent("a".into())));
-    rig.step(|s| s.drain_node("a", None)).unwrap();
+    rig.drain("a", None);
     assert_eq!(rig.lease("a", None, "CPU=1"), Err(Refusal::NodeDrained("a".into())));
     assert!(rig.lease("a", Some("g"), "CPU=1").is_ok());
 }

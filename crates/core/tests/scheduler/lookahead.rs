@@ -20,7 +20,7 @@ fn planned(rig: &mut Rig, spec: &GroupSpec) -> String {
 }
 
 fn plain() -> Settings {
-    Settings { policy: Policy::BestFit, ..Settings::default() }
+    Settings { policy: PlacementPolicy::BestFit, ..Settings::default() }
 }
 
 const MODELS: &str = "rare GPU=2 CPU=16 model:a; usual GPU=8 CPU=64 model:b; usual2 GPU=8 CPU=64 model:b";

@@ -226,13 +226,13 @@ fn shrinking_takes_the_lowest_priority_and_youngest_and_outside_use_takes_none()
 fn a_drained_node_counts_as_lost_at_its_deadline_until_it_is_undrained() {
     let mut rig = Rig::new("a CPU=2");
     rig.add("g", "CPU=1");
-    rig.step(|s| s.drain_node("a", Some(secs(10)))).unwrap();
+    rig.drain("a", Some(secs(10)));
     rig.add("late", "CPU=1");
     assert_eq!(rig.states("g late"), "created pending");
     rig.until(10);
     rig.report(node("a", "CPU=2"));
     assert_eq!(rig.states("g late"), "broken pending");
-    rig.step(|s| s.undrain_node("a")).unwrap();
+    rig.step(|s| s.undrain_nodes(&["a".into()])).unwrap();
     assert_eq!(rig.states("g late"), "created created");
 }
 
@@ -297,7 +297,7 @@ fn drain_deadlines_that_fall_together_are_one_loss() {
     let mut rig = Rig::new("a CPU=1; b CPU=1; c CPU=1");
     rig.add("g", "CPU=1 x3");
     for name in ["a", "c"] {
-        rig.step(|s| s.drain_node(name, Some(secs(10)))).unwrap();
+        rig.drain(name, Some(secs(10)));
     }
     rig.until(10);
     let losses = rig.events.iter().filter(|event| matches!(event.kind, EventKind::BundlesLost { .. }));

@@ -10,7 +10,7 @@ fn priority_goes_first_then_arrival_and_what_fits_passes() {
     let second = rig.add("second", "CPU=2");
     rig.add("third", "CPU=2");
     rig.add("small", "CPU=1");
-    rig.step(|s| s.set_priority(second, 1)).unwrap();
+    rig.step(|s| s.update_group(second, &GroupUpdate { priority: Some(1), ..GroupUpdate::default() })).unwrap();
     rig.remove("running");
     assert_eq!(rig.states("first second third small"), "pending created pending created");
     rig.remove("small");

@@ -125,6 +125,10 @@ impl Rig {
         self.step(|s| s.lose_nodes(&[name.into()]));
     }
 
+    pub fn drain(&mut self, name: &str, deadline: Option<Duration>) {
+        self.step(|s| s.drain_nodes(&[name.into()], deadline, &Name::new())).unwrap();
+    }
+
     pub fn until(&mut self, second: u64) {
         self.step(|s| s.advance(Time::from_secs(second)));
     }

@@ -373,3 +373,53 @@ fn fractions_within_a_guarantee_count_as_the_devices_that_they_need() {
         assert_eq!((rig.states("owner"), figures(&rig, "a")[1]), ("created".into(), held));
     }
 }
+
+#[test]
+fn a_group_that_evicts_is_nobodys_guest() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    guarantee(&mut rig, "a", 8);
+    guarantee(&mut rig, "b", 4);
+    let first = |spec| GroupSpec { priority: 1, ..spec };
+    let arrivals = [
+        (30, firm("a", "early", "GPU=1 x8")),
+        (60, first(soft("c", "holder", "GPU=1 x6"))),
+        (90, first(firm("c", "", "GPU=1 x2"))),
+        (192, soft("b", "low", "GPU=1 x4")),
+        (194, first(firm("a", "", "GPU=1 x6"))),
+        (395, first(soft("b", "high", "GPU=1 x6"))),
+    ];
+    for (second, spec) in arrivals {
+        rig.until(second);
+        if second == 192 {
+            rig.remove("early");
+        }
+        rig.create(spec);
+    }
+    let evictions = rig.events.iter().filter(|event| matches!(event.kind, EventKind::Evicted { .. }));
+    assert_eq!((rig.states("holder low high"), evictions.count()), ("pending pending created".into(), 2));
+}
+
+#[test]
+fn no_hold_waits_for_work_that_lies_within_anothers_guarantee() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8; z GPU=8");
+    [("a", 8), ("b", 16)].into_iter().for_each(|(team, gpus)| guarantee(&mut rig, team, gpus));
+    rig.create(GroupSpec { max_runtime: Some(secs(100_000)), ..firm("b", "", "GPU=8") });
+    rig.create(firm("a", "service", "GPU=4"));
+    rig.create(firm("a", "large", "GPU=6"));
+    rig.until(10_000);
+    assert_eq!(rig.explain("large").expected_start(), None);
+    rig.create(firm("a", "small", "GPU=1"));
+    assert_eq!(rig.states("large small"), "pending created");
+}
+
+#[test]
+fn work_that_outlives_a_drain_leaves_the_guarantees_their_room_without_it() {
+    let mut rig = Rig::new("x GPU=8; y GPU=8");
+    guarantee(&mut rig, "b", 8);
+    rig.step(|s| s.drain_nodes(&["y".into()], Some(secs(1000)), &Name::new())).unwrap();
+    rig.create(firm("a", "endless", "GPU=4"));
+    rig.create(GroupSpec { max_runtime: Some(secs(500)), ..firm("a", "short", "GPU=4") });
+    assert_eq!(rig.states("endless short"), "pending created");
+    rig.step(|s| s.undrain_nodes(&["y".into()])).unwrap();
+    assert_eq!(rig.states("endless"), "created");
+}

@@ -103,7 +103,10 @@ fn run(rig: &mut Rig, nodes: &mut [String], step: Step) {
         Step::Create(spec) => _ = rig.create(spec),
         Step::Remove(group) => _ = pick(&groups, group).map(|group| rig.step(|s| s.remove_group(group.id)).unwrap()),
         Step::Prioritise(group, to) => {
-            _ = pick(&groups, group).map(|group| rig.step(|s| s.set_priority(group.id, to)).unwrap())
+            _ = pick(&groups, group).map(|group| {
+                rig.step(|s| s.update_group(group.id, &GroupUpdate { priority: Some(to), ..GroupUpdate::default() }))
+                    .unwrap()
+            })
         }
         Step::Update(group, update) => {
             _ = pick(&groups, group).map(|group| rig.step(|s| s.update_group(group.id, &update)));
@@ -116,8 +119,8 @@ fn run(rig: &mut Rig, nodes: &mut [String], step: Step) {
         }
         Step::Silence(node) => rig.step(|s| s.silence_nodes(&[name(node)])),
         Step::Lose(node) => rig.fail(&name(node)),
-        Step::Drain(node, deadline) => _ = rig.step(|s| s.drain_node(&name(node), deadline)),
-        Step::Undrain(node) => _ = rig.step(|s| s.undrain_node(&name(node))),
+        Step::Drain(node, deadline) => _ = rig.step(|s| s.drain_nodes(&[name(node)], deadline, &Name::new())),
+        Step::Undrain(node) => _ = rig.step(|s| s.undrain_nodes(&[name(node)])),
         Step::Forget(node) => _ = rig.step(|s| s.forget_node(&name(node))),
         Step::Lease { group, node, whole } => {
             let group = group.and_then(|group| {

@@ -7,7 +7,7 @@ use std::{
 
 use fastrand::Rng;
 use stook_core::{
-    Bundles, GroupId, GroupSpec, LeaseId, LeaseRequest, LossPolicy, Name, Namespace, Quota, Record, Resources,
+    Amount, Bundles, GroupId, GroupSpec, LeaseId, LeaseRequest, LossPolicy, Name, Namespace, Quota, Record, Resources,
     Selector, Shape, Strategy,
 };
 use stook_wire::parse::GroupRef;
@@ -74,7 +74,7 @@ impl World {
         let id = GroupId(rng.u64(newest.saturating_sub(10).max(1)..=newest));
         let lease = LeaseId(rng.u64(clients.last_lease.saturating_sub(3)..=clients.last_lease));
         let (group, node) = (GroupRef::Id(id), self.agents[rng.usize(..self.agents.len())].whole.name.clone());
-        let answer = match rng.u32(0..42) {
+        let answer = match rng.u32(0..44) {
             choice @ 0..16 => {
                 let again = choice < 2 && !clients.requests.is_empty();
                 if !again {
@@ -129,9 +129,16 @@ impl World {
                 undrained.ok().and(engine.scheduler.node(&node)).map(|view| Record::Node(view.node))
             }
             37 => engine.forget_node(caller, &node).ok().and(None),
-            38 => {
-                let quota = Quota::parse([("CPU", rng.u32(0..20).to_string())]).unwrap();
-                let namespace = Namespace { quota, max_priority: None, ..Namespace::new("team".into()) };
+            38 | 42 | 43 => {
+                let (name, most) = (pick(rng, &["team", "team", "default"]), rng.u32(0..20));
+                let cpus = |cpus: Option<u32>| Quota::parse(cpus.map(|cpus| ("CPU", cpus.to_string()))).unwrap();
+                let namespace = Namespace {
+                    quota: cpus((name == "team").then_some(most)),
+                    guarantee: cpus(Some(rng.u32(0..=most)).filter(|least| *least > 0 && rng.bool())),
+                    weight: Amount::whole(rng.i64(1..4)),
+                    min_runtime: Duration::from_millis(pick(rng, &[0, 0, 500])),
+                    ..Namespace::new(name.into())
+                };
                 engine.set_namespace(caller, namespace).ok().map(|view| Record::Namespace(view.namespace))
             }
             _ => engine.plan(caller, &any_spec(rng)).ok().and(None),
@@ -157,6 +164,7 @@ impl World {
         for id in engine.scheduler.groups(None).map(|group| group.id).collect::<Vec<_>>() {
             _ = engine.remove_group(&Caller::default(), &GroupRef::Id(id)).map_err(|failure| failure.to_string())?;
         }
+        ["team", "default"].into_iter().for_each(|name| engine.scheduler.delete_namespace(name));
         Ok(())
     }
 }

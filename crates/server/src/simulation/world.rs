@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use stook_core::{Policy, SearchJob, Settings, Time};
+use stook_core::{PlacementPolicy, SearchJob, Settings, Time};
 
 use super::{
     Bug, Checked,
@@ -61,7 +61,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let mut span = |most: u64| Duration::from_millis(rng.u64(most / 4..most));
         let settings = Settings {
-            policy: if seed.is_multiple_of(2) { Policy::LookAhead } else { Policy::BestFit },
+            policy: if seed.is_multiple_of(2) { PlacementPolicy::LookAhead } else { PlacementPolicy::BestFit },
             warn_after: span(2000),
             hold_after: span(2000),
             hold_limit: span(2000),

@@ -151,7 +151,7 @@ impl Decoder {
     }
 
     fn run(&mut self, run: pb::BundleRun) -> Result<(Shape, u32), Unreadable> {
-        let selector = Selector::parse(pairs(&run.selector))?;
+        let selector = Selector::parse_kept(pairs(&run.selector))?;
         Ok((Shape { resources: self.resources(run.resources), selector }, run.count))
     }
 

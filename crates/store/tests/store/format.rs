@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use stook_core::{Bundles, Group, GroupSpec, Resources, Selector, Shape, limits};
 use stook_store::{Backup, Batch, Location, Options, Store};
 
 use crate::{lead, refusal, reload, sample};
@@ -74,4 +75,19 @@ fn write_a_killed_sample() {
         let packed = lz4_flex::block::compress_prepend_size(&fs::read(folder.path().join(file)).unwrap());
         fs::write(format!("{name}/{file}.lz4"), packed).unwrap();
     }
+}
+
+#[test]
+fn a_job_with_the_longest_selector_reads_back() {
+    let rules = (0..limits::RULES_PER_SELECTOR).map(|rule| (format!("label-{rule}"), "yes"));
+    let mut bundles = Bundles::default();
+    bundles
+        .push(Shape::new(Resources::parse([("CPU", "1")]).unwrap(), Selector::parse(rules).unwrap()).unwrap(), 1)
+        .unwrap();
+    let spec = GroupSpec::new(bundles).on_runners(&"ann".into(), &"".into()).into();
+    let batch = sample::batch(1, [sample::put(Group { spec, ..sample::group(1, 1) })]);
+    let folder = tempfile::tempdir().unwrap();
+    let (location, options) = (Location::Folder(folder.path().into()), Options::default());
+    lead(&Store::open(&location, options.clone()).unwrap()).session.commit(&batch).unwrap();
+    assert_eq!(reload(&location, &options).records, sample::records(&batch));
 }

@@ -10,7 +10,7 @@ use std::{path::PathBuf, sync::Arc, thread, time::Duration};
 
 use anyhow::bail;
 use clap::value_parser;
-use stook_core::{Invalid, Policy, Settings, limits};
+use stook_core::{Invalid, PlacementPolicy, Settings, limits};
 use stook_store::{Etcd, Location};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -68,7 +68,7 @@ pub struct Args {
     namespaces: Option<u32>,
     /// look-ahead or best-fit
     #[arg(long, default_value = "look-ahead", value_parser = flags::policy)]
-    policy: Policy,
+    policy: PlacementPolicy,
     /// Store in this etcd, under a new prefix
     #[arg(long, value_name = "etcd://HOST:PORT", value_parser = etcd)]
     store: Option<Etcd>,

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use stook_client::{Client, Options};
-use stook_core::Policy;
+use stook_core::PlacementPolicy;
 use stook_store::{Etcd, Location};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tempfile::TempDir;
@@ -29,7 +29,7 @@ pub struct Footprint {
 }
 
 impl Server {
-    pub async fn start(policy: Policy, hold_after: Duration, etcd: Option<&Etcd>) -> anyhow::Result<Self> {
+    pub async fn start(policy: PlacementPolicy, hold_after: Duration, etcd: Option<&Etcd>) -> anyhow::Result<Self> {
         let folder = TempDir::with_prefix("stook-bench-").context("cannot make a temporary folder")?;
         let store = match etcd {
             // A prefix of its own keeps the load away from a real cluster's state.

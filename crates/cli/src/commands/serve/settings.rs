@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use clap::{ArgAction, builder::BoolishValueParser};
-use stook_core::{Policy, ResourceOrder, Settings};
+use stook_core::{PlacementPolicy, ResourceOrder, Settings};
 use stook_server::{Config, Security, TlsFiles, access::setup};
 use stook_store::Location;
 
@@ -117,7 +117,7 @@ struct Nodes {
 struct Scheduling {
     /// look-ahead keeps GPUs usable by the requests seen lately; best-fit takes the tightest fit
     #[arg(long, env = "STOOK_POLICY", default_value = "look-ahead", value_parser = flags::policy)]
-    policy: Policy,
+    policy: PlacementPolicy,
     /// Which resources make a bundle larger, and so placed first [default: GPU,custom,memory,CPU]
     #[arg(long, env = "STOOK_RESOURCE_ORDER", value_name = "LIST")]
     resource_order: Option<ResourceOrder>,

@@ -7,9 +7,9 @@ use super::{
     timeline::{Horizon, OpenEnded},
 };
 use crate::{
-    Time, Total, Totals,
+    GroupId, Time, Total, Totals,
     planning::{Claim, Stay},
-    policy::{Cap, Held, Pledges, Shield, Shortage},
+    policy::{Cap, Held, Pledges, Shield, Shortage, Threshold},
 };
 
 /// Why a group is not allowed in time.
@@ -105,11 +105,12 @@ impl Horizon<'_> {
     fn allowed_at(&self, shortage: &Shortage) -> Option<Time> {
         let (scene, asker, resource, own) = (self.scene, self.asker, &shortage.resource, shortage.is_own());
         let teams = match own {
-            true => Either::Left(scene.policy.shares.team(&asker.namespace).into_iter()),
-            false => Either::Right(scene.policy.shares.teams().map(|(_, team)| team)),
+            true => Either::Left(
+                scene.policy.shares.team(&asker.namespace).map(|team| (&asker.namespace, team)).into_iter(),
+            ),
+            false => Either::Right(scene.policy.shares.teams()),
         };
-        let placed = teams.flat_map(|team| &team.placed).filter(|(_, id)| *id != asker.group());
-        let running = placed.map(|(threshold, id)| {
+        let ending = |(threshold, id): &(Threshold, GroupId)| {
             scene.meter.charge(10);
             let entry = scene.groups.get(*id).expect("placed groups are kept");
             let (group, end) = (&entry.group, entry.group.known_end().unwrap_or(Time::NEVER));
@@ -124,9 +125,20 @@ impl Horizon<'_> {
                 _ => end,
             };
             let Held { all, firm, .. } = Held::by_group(group);
-            (end, -Totals::get(if own { &all } else { &firm }, resource).0)
-        });
-        let (mut lack, mut changes) = (shortage.excess().0, running.collect_vec());
+            (end, Totals::get(if own { &all } else { &firm }, resource).0)
+        };
+        let (mut lack, mut changes) = (shortage.excess().0, Vec::new());
+        for (name, team) in teams {
+            // Room that another namespace leaves within its guarantee is still kept for it.
+            let mut guarantee = scene.policy.shares.guarantee(name).filter(|_| *name != asker.namespace);
+            let kept = guarantee.find(|(other, ..)| *other == resource);
+            let mut beyond = kept.map_or(i128::MAX, |(_, most, tab)| (tab.firm.0 - most.0).max(0));
+            let placed = team.placed.iter().filter(|(_, id)| *id != asker.group());
+            for (end, amount) in placed.map(ending).sorted_unstable() {
+                changes.push((end, -amount.min(beyond)));
+                beyond -= amount.min(beyond);
+            }
+        }
         for claim in scene.claims.against(asker, own) {
             let amount = claim.pledge(own).get(resource).0;
             changes.push((claim.until, -amount));

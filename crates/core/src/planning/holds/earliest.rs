@@ -13,10 +13,10 @@ use crate::{
     planning::{
         Claim, WhatIf,
         claims::Portion,
+        searches::{Finding, Searches, Subject},
         shortlist::{Prospect, areas, best_of, widen},
     },
     policy::Threshold,
-    state::searches::{Finding, Searches, Subject},
 };
 
 pub struct Start {

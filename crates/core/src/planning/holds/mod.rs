@@ -25,7 +25,7 @@ use super::{Claim, Claims, Planner, Scene, WhatIf};
 use crate::{
     GroupId, Name, Resource, Time, Totals,
     placement::{Demand, Fleet, When, World},
-    policy::{Asker, Patience},
+    policy::{Asker, Patience, Precedence},
 };
 
 /// How many groups of one pool a plan has.
@@ -72,10 +72,20 @@ fn sizes<'a>(fleet: &Fleet, ask: &'a crate::Resources) -> Vec<(&'a Resource, Opt
 }
 
 /// For a group whose namespace has had less than another that waits: whether a namespace has had about as little.
-pub type Peers<'a> = &'a dyn Fn(&Name) -> bool;
+type Peers<'a> = &'a dyn Fn(&Name) -> bool;
+
+/// How a group stands when the review comes to it.
+#[derive(Clone, Copy, Default)]
+pub struct Turn<'a> {
+    /// Of its namespace, if not the one by which the present holds bind.
+    pub precedence: Option<Precedence>,
+    pub peers: Option<Peers<'a>>,
+    /// The start of an equal group that is ahead of it.
+    pub not_before: Time,
+}
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Tally {
+struct PoolCount {
     planned: u32,
     /// Holds whose start is not known. Each keeps its room idle for as long as that takes.
     unsure: usize,
@@ -85,7 +95,7 @@ struct Tally {
 pub struct Review {
     purpose: Purpose,
     pub claims: Claims,
-    pools: HashMap<Pool, Tally>,
+    pools: HashMap<Pool, PoolCount>,
     /// The namespaces in which a group waits for quota, with the resource. Those behind it could not start either.
     spent: HashMap<Name, Resource>,
     soonest: Soonest,
@@ -109,7 +119,7 @@ impl Review {
             Purpose::Holds => HELD_IN_A_POOL,
             Purpose::Expectations => EXPECTED_IN_A_POOL,
         };
-        pool.and_then(|pool| self.pools.get(&pool)).is_none_or(|tally| tally.planned < most)
+        pool.and_then(|pool| self.pools.get(&pool)).is_none_or(|count| count.planned < most)
             && (self.spent.is_empty() || self.spent.get(namespace).is_none_or(|resource| asks.get(resource).0 == 0))
     }
 
@@ -120,7 +130,7 @@ impl Review {
     /// Takes back the last group that was planned.
     pub fn withdraw(&mut self, group: GroupId, pool: Pool) {
         if !self.claims.is_promised(group) && self.claims.remove(group).is_some() {
-            self.pools.entry(pool).and_modify(|tally| tally.planned -= 1);
+            self.pools.entry(pool).and_modify(|count| count.planned -= 1);
         }
     }
 
@@ -131,12 +141,12 @@ impl Review {
         asker: &Asker,
         (demand, pool): (&Arc<Demand>, Pool),
         patience: &Patience,
-        peers: Option<Peers<'_>>,
+        Turn { peers, not_before, .. }: Turn<'_>,
     ) -> bool {
         let (holds, before) = (self.purpose == Purpose::Holds, scene.claims.of(asker.group()).map(|claim| &**claim));
         let room_due = before.filter(|claim| !claim.parts.is_empty()).map_or(scene.now, |claim| claim.from);
         let before = before.filter(|claim| !claim.sure);
-        let tally = self.pools.get(&pool).copied().unwrap_or_default();
+        let count = self.pools.get(&pool).copied().unwrap_or_default();
         // A guest starts on held room, and its estimate says so. It gets no hold there.
         let gone_at = if asker.borrows() && !holds { asker.gives_way_at } else { asker.end };
         let (scene, asker) =
@@ -148,11 +158,11 @@ impl Review {
             keeps_for: if gone_at == Time::NEVER { Duration::MAX } else { gone_at.since(scene.now) },
             patience,
             open_ended: OpenEnded::Stays,
-            earliest: scene.now,
+            earliest: not_before.max(scene.now),
             held: &before.map(Claim::nodes).unwrap_or_default(),
             eager: peers.is_some(),
             // The soonest room is mostly that of a team's own gangs, so its further holds go where the others are.
-            spared: peers.filter(|_| tally.planned > 0),
+            spared: peers.filter(|_| count.planned > 0),
         };
         // Backfill that has taken the quota meanwhile gives it back in time.
         let denial = sure.allowed_by(if holds { room_due.max(scene.now) } else { Time::NEVER });
@@ -166,7 +176,7 @@ impl Review {
         let permitted = placer.permitted(demand, &placer.board.open().clone());
         let useful = placer.useful(demand, &permitted);
         scene.meter.charge(100 + 2 * permitted.blocks().len() * demand.runs.len());
-        let may_guess = holds && (sure.spared.is_some() || tally.unsure <= useful.len() / NODES_FOR_A_GUESS);
+        let may_guess = holds && (sure.spared.is_some() || count.unsure <= useful.len() / NODES_FOR_A_GUESS);
         let mut earliest =
             |horizon: &Horizon<'_>| horizon.earliest(world, searches, &mut self.soonest, demand, &useful);
         let mut hold = |horizon: Horizon<'_>| {
@@ -202,17 +212,17 @@ impl Review {
             return self.await_allowance(asker, &denial, false);
         }
 
-        let tally = self.pools.entry(pool).or_default();
-        tally.planned += 1;
+        let count = self.pools.entry(pool).or_default();
+        count.planned += 1;
         let Some((mut claim, lapses_at)) = found else {
             if !holds {
                 // It will take room at a time that is not known, so nothing is known of those behind it.
-                tally.planned = EXPECTED_IN_A_POOL;
+                count.planned = EXPECTED_IN_A_POOL;
             }
             return false;
         };
         claim.firm.add(&replaced, -1);
-        tally.unsure += usize::from(!claim.sure);
+        count.unsure += usize::from(!claim.sure);
         self.outdated_at = self.outdated_at.min(lapses_at);
         self.claims.insert(Arc::new(claim));
         true

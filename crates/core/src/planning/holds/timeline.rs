@@ -105,7 +105,12 @@ impl Horizon<'_> {
         let (scene, asker) = (self.scene, self.asker);
         let Some(offer) = &scene.ledger.standing(slot).offer else { return vec![(self.earliest, Room::default())] };
         let departures = self.departures(slot, |stay| self.sure_end(stay));
-        let parts: SmallVec<[_; 8]> = scene.claims.on(slot).iter().filter(|part| part.claim.binds(asker)).collect();
+        let parts: SmallVec<[_; 8]> = scene
+            .claims
+            .on(slot)
+            .iter()
+            .filter(|part| part.claim.until > self.earliest && part.claim.binds(asker))
+            .collect();
         let edges = parts.iter().flat_map(|part| [part.claim.from, part.claim.until]);
         let mut times: SmallVec<[Time; 16]> = departures.iter().map(|(end, _)| *end).chain(edges).collect();
         times.retain(|time| (self.earliest..Time::NEVER).contains(time));

@@ -12,9 +12,8 @@ use super::{
 use crate::{
     Time,
     placement::{Fleet, smallest},
-    planning::{WhatIf, roster::Work},
+    planning::{WhatIf, roster::Work, searches::Searches},
     policy::Level,
-    state::searches::Searches,
 };
 
 /// The exact search weighs this many candidates, in this many steps.

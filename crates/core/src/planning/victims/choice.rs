@@ -11,12 +11,10 @@ use crate::{
     planning::{
         Way, WhatIf,
         roster::{Work, work_stopped},
-    },
-    policy::{Level, Shield, Tenure, Victims},
-    state::{
-        evictions::Victim,
         searches::{Finding, Searches, Subject},
     },
+    policy::{Level, Shield, Tenure, Victims},
+    state::evictions::Victim,
 };
 
 /// Of the asker's own namespace, this many of the smallest are weighed for their quota, or as many as it takes.

@@ -19,8 +19,9 @@ use super::{
 use crate::{
     Group, Resource, Time, Total,
     placement::{Demand, Fleet, Gauge, NodeSet, Room, Slot, When, World},
+    planning::searches::Searches,
     policy::{Asker, Level, Shortage, Victims},
-    state::{evictions::Victim, ledger::Ledger, queue::Block, searches::Searches},
+    state::{evictions::Victim, ledger::Ledger, queue::Block},
 };
 
 /// So many victims, with so many bundles each, are checked once more on all their nodes.

@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use stook_core::{
-    Attempt, Event, EventKind, Explanation, Few, Group, GroupName, GroupSpec, HeldBundle, JobRank, JobReason, JobSpec,
-    Lease, LeaseName, LeaseView, Name, NamespaceView, Node, NodeView, Notice, Plan, Progress, RankEnd, Reason, Refusal,
+    Attempt, Event, EventKind, Explanation, Few, Group, GroupName, HeldBundle, JobRank, JobReason, JobSpec, Lease,
+    LeaseName, LeaseView, Name, NamespaceView, Node, NodeView, Notice, Plan, Progress, RankEnd, Reason, Refusal,
     RevocationCause, ShareView, SharesView, Statement, Status, UnusedGroup,
 };
 use stook_store::Entry;
@@ -69,7 +69,7 @@ impl Veil for Arc<Group> {
     fn veil(&mut self, caller: &Caller) {
         let Group {
             id: _,
-            spec,
+            spec: _,
             owner,
             request_id: _,
             priority: _,
@@ -89,21 +89,6 @@ impl Veil for Arc<Group> {
             held_back: _,
             job,
         } = &**self;
-        let GroupSpec {
-            name: _,
-            namespace: _,
-            labels: _,
-            bundles: _,
-            min_bundles: _,
-            layout: _,
-            priority: _,
-            preemptible: _,
-            on_node_loss: _,
-            timeout: _,
-            max_runtime: _,
-            keep_alive: _,
-            job: _,
-        } = &**spec;
         let has_secrets = job.is_some() && !caller.acts_for(owner);
         let evicted_for_another = eviction.as_ref().is_some_and(|it| !sees(caller, &it.for_group.namespace));
         // The record is shared, so it is copied only if there is something to take out.
@@ -130,7 +115,7 @@ impl Veil for stook_core::Eviction {
 
 /// A job's variables and output are for its owner and admins alone.
 fn hide_secrets(group: &mut Group) {
-    if let Some(spec) = &mut Arc::make_mut(&mut group.spec).job {
+    if let Some(spec) = Arc::make_mut(&mut group.spec).private_part() {
         let JobSpec {
             command: _,
             workdir: _,

@@ -32,7 +32,7 @@ const SUBJECTS: [Subject; 5] = [Subject::Now, Subject::Empty, Subject::Afresh, S
 
 /// How often greedy was not enough, and how often a search had to wait for its turn.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Tally {
+pub struct SearchCounts {
     pub asked: u64,
     pub put_off: u64,
 }
@@ -110,7 +110,7 @@ pub struct Searches {
     epoch: u64,
     /// Of the memos since they were last thinned out.
     weight: usize,
-    tally: Tally,
+    counts: SearchCounts,
 }
 
 impl Searches {
@@ -136,7 +136,7 @@ impl Searches {
             return Finding::Fits(draft);
         }
         let Some(doubt) = placer.doubt(demand, scope) else { return Finding::Impossible };
-        self.tally.asked += 1;
+        self.counts.asked += 1;
         // Often the room is the same, so any answer may serve.
         for memo in SUBJECTS.iter().filter_map(|subject| self.memos.get(&(demand.clone(), *subject))) {
             match memo {
@@ -181,7 +181,7 @@ impl Searches {
                 epoch: self.epoch,
             });
         } else {
-            self.tally.put_off += 1;
+            self.counts.put_off += 1;
         }
         Finding::Undecided { searching: true }
     }
@@ -207,7 +207,7 @@ impl Searches {
             // What fits now fits the empty cluster.
             _ => mend(subject).or_else(|| (subject == Subject::Empty).then(|| mend(Subject::Now))?).map(Finding::Fits),
         };
-        self.tally.asked += u64::from(finding.is_some());
+        self.counts.asked += u64::from(finding.is_some());
         finding
     }
 
@@ -217,13 +217,17 @@ impl Searches {
         self.weight += more;
         if self.weight > MOST_REMEMBERED {
             self.weight = more;
-            self.memos
-                .retain(|(demand, _), memo| memo.is_running() || memo.is_placement() && Arc::strong_count(demand) > 1);
+            let mut others: HashMap<*const Demand, usize> = HashMap::new();
+            for (demand, _) in self.memos.keys() {
+                *others.entry(Arc::as_ptr(demand)).or_insert(Arc::strong_count(demand)) -= 1;
+            }
+            let waits = |demand: &Arc<Demand>| others[&Arc::as_ptr(demand)] > 0;
+            self.memos.retain(|(demand, _), memo| memo.is_running() || memo.is_placement() && waits(demand));
         }
     }
 
-    pub fn tally(&self) -> Tally {
-        self.tally
+    pub fn counts(&self) -> SearchCounts {
+        self.counts
     }
 
     pub fn is_slack(&self) -> bool {
