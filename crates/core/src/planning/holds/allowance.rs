@@ -23,10 +23,10 @@ pub struct Denial {
 
 impl Horizon<'_> {
     /// When the asker is sure to be within its limits, if that is by `due`.
-    pub fn allowed_by(&self, due: Time) -> Result<Time, Denial> {
+    pub fn allowed_by(&self, due: Time) -> Result<Time, Box<Denial>> {
         let shortages = self.scene.excess(self.asker).unwrap_or_else(|short| vec![short]);
         let known = self.made_up(&shortages);
-        known.filter(|at| *at <= due).ok_or_else(|| self.denial(&shortages, known))
+        known.filter(|at| *at <= due).ok_or_else(|| self.denial(&shortages, known).into())
     }
 
     /// For an asker whose guarantee would cover it, if its namespace held less: when that will be.
