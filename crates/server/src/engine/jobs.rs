@@ -152,6 +152,7 @@ impl Engine {
         for (node, Due { mut summoned, ended }) in mem::take(&mut self.runners.due) {
             let speaker = self.liveness.incarnation(&node);
             let link = self.runners.links.get(&node).filter(|link| speaker.is_none_or(|own| *own == link.incarnation));
+            let link = link.filter(|_| self.scheduler.knows_runner(&node));
             let Some(dispatches) = link.map(|link| link.dispatches.clone()) else {
                 self.runners.links.remove(&node);
                 self.runners.expect(node);

@@ -70,6 +70,12 @@ impl Scheduler {
         Ok(())
     }
 
+    /// False for a node that was forgotten since its greeting. It could then lose its ranks unnoticed, and start them again.
+    pub fn knows_runner(&self, name: &str) -> bool {
+        let runner = self.world.fleet.slot(name).and_then(|slot| self.world.fleet.node(slot).runner.as_ref());
+        runner.is_some_and(|runner| !runner.epoch.is_empty())
+    }
+
     /// Reports on leases that the node does not have are ignored.
     pub fn report_ranks(&mut self, name: &str, reports: &[RankReport]) {
         if let Some(slot) = self.world.fleet.slot(name) {
