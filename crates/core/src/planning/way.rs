@@ -178,9 +178,7 @@ impl Planner<'_> {
                 Err(failure) => failure,
             };
         match whole {
-            Some(whole) => {
-                afresh(&mut view, self.searches, &whole, false).ok_or(block.or(failure).or(Block::Arrangement))
-            }
+            Some(whole) => afresh(&mut view, self.searches, &whole, false).ok_or(block.or(failure)),
             None => Err(if block == Block::Undecided { block } else { failure }),
         }
     }

@@ -106,3 +106,18 @@ fn backfill_within_the_quota_does_not_cost_a_group_its_held_room() {
     rig.until(600);
     assert_eq!(rig.states("gang"), "created");
 }
+
+#[test]
+fn a_repair_that_waits_for_quota_wakes_when_work_elsewhere_ends() {
+    let mut rig = Rig::new("a CPU=4; b CPU=4; gpu CPU=4 GPU=1");
+    rig.add("other", "CPU=4 GPU=1");
+    rig.create(laid_out(Strategy::StrictSpread, "broken", "CPU=4 gpu:!yes x2"));
+    rig.report(node("gpu", "CPU=4 GPU=1 gpu:yes"));
+    rig.limit("default", "CPU=8", "");
+    rig.fail("b");
+    rig.until(600);
+    rig.report(node("c", "CPU=4"));
+    assert_eq!(rig.states("broken"), "broken");
+    rig.remove("other");
+    assert_eq!(rig.states("broken"), "created");
+}
