@@ -149,7 +149,7 @@ impl Scheduler {
                     offer.vacancies.push(Vacancy { node, bundle, whole, room: Room::new(&whole.resources, seat.gpus) });
                 }
                 other => {
-                    other.into_iter().for_each(|(_, slot)| _ = offer.declining.insert(slot));
+                    other.into_iter().for_each(|(_, slot)| offer.declining.insert(slot));
                     let is_needed = index < host.floor() || rules.in_bundles.is_some();
                     offer.lacks_one |= is_needed && guest.spec.bundles.is_empty();
                 }
