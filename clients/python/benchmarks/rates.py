@@ -3,10 +3,13 @@
 Each round creates 100 groups, waits for each, and removes each. `ready_per_s` leaves the removal out, and
 `cycles_per_s` counts it. `batch` does the same with one call to create and wait, and one to remove. Latency is of one
 group at a time, from the create call until `wait` returns.
+
+With `--ray`, the same loops run on eight local nodes of Ray, which must be installed. Ray has no batch calls.
 """
 
 import argparse
 import contextlib
+import importlib
 import json
 import math
 import os
@@ -14,12 +17,15 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from time import perf_counter
+from types import ModuleType
 
 import stook
 
 NODES = 8
+CPUS = 64
 GROUPS_PER_ROUND = 100
 SIZES = (1, 8, 64)
 BUNDLE = {"CPU": 0.05}
@@ -29,13 +35,13 @@ Groups = list[stook.PlacementGroup]
 
 
 @contextlib.contextmanager
-def cluster(binary: str) -> Iterator[None]:
+def stook_cluster(binary: str) -> Iterator[ModuleType]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        nodes = [{"name": "node", "count": NODES, "resources": {"CPU": 64}}]
+        nodes = [{"name": "node", "count": NODES, "resources": {"CPU": CPUS}}]
         (folder / "cluster.json").write_text(json.dumps({"nodes": nodes}))
         for arguments in (
             ["serve", "--listen", address, "--http", "127.0.0.1:0", "--data-dir", str(folder / "data")],
@@ -44,22 +50,34 @@ def cluster(binary: str) -> Iterator[None]:
             stack.callback(stack.enter_context(subprocess.Popen([binary, *arguments, "--log", "error"])).terminate)
         stook.init(address)
         stack.callback(stook.shutdown)
-        with stook.placement_group([BUNDLE] * NODES, "STRICT_SPREAD") as one_on_each_node:
-            stook.get(one_on_each_node.ready(PATIENCE))
-        yield
+        yield stook
 
 
-def create_each(size: int, strategy: str, count: int = GROUPS_PER_ROUND) -> Groups:
-    groups = [stook.placement_group([BUNDLE] * size, strategy) for _ in range(count)]
+@contextlib.contextmanager
+def ray_cluster() -> Iterator[ModuleType]:
+    # No task runs, so a worker process for each CPU would only be in the way.
+    os.environ["RAY_enable_worker_prestart"] = os.environ["RAY_prestart_worker_first_driver"] = "0"
+    ray, nodes = importlib.import_module("ray"), importlib.import_module("ray.cluster_utils").Cluster()
+    with contextlib.ExitStack() as stack:
+        stack.callback(nodes.shutdown)
+        for cpus in [0] + [CPUS] * NODES:
+            nodes.add_node(num_cpus=cpus, object_store_memory=80 << 20, include_dashboard=False)
+        ray.init(nodes.address, logging_level="ERROR")
+        stack.callback(ray.shutdown)
+        yield ray.util
+
+
+def create_each(api: ModuleType, size: int, strategy: str, count: int = GROUPS_PER_ROUND) -> Groups:
+    groups = [api.placement_group([BUNDLE] * size, strategy) for _ in range(count)]
     for group in groups:
         if not group.wait(PATIENCE):
-            raise TimeoutError(group.explain())
+            raise TimeoutError(api.placement_group_table(group))
     return groups
 
 
-def remove_each(groups: Groups) -> None:
+def remove_each(api: ModuleType, groups: Groups) -> None:
     for group in groups:
-        stook.remove_placement_group(group)
+        api.remove_placement_group(group)
 
 
 def create_batch(size: int, strategy: str) -> Groups:
@@ -81,14 +99,14 @@ def rates(
     return {"groups": count, "ready_per_s": round(count / creating, 1), "cycles_per_s": round(count / cycling, 1)}
 
 
-def latency(size: int, strategy: str, seconds: float) -> dict[str, float]:
+def latency(api: ModuleType, size: int, strategy: str, seconds: float) -> dict[str, float]:
     milliseconds: list[float] = []
     end = perf_counter() + seconds
     while not milliseconds or perf_counter() < end:
         start = perf_counter()
-        groups = create_each(size, strategy, count=1)
+        groups = create_each(api, size, strategy, count=1)
         milliseconds.append(1000 * (perf_counter() - start))
-        remove_each(groups)
+        remove_each(api, groups)
     milliseconds.sort()
     percentiles = {f"p{p}_ms": round(milliseconds[math.ceil(len(milliseconds) * p / 100) - 1], 2) for p in (50, 99)}
     return {"samples": len(milliseconds), **percentiles}
@@ -97,20 +115,25 @@ def latency(size: int, strategy: str, seconds: float) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--stook", default=os.environ.get("STOOK", "stook"), help="the binary; use a release build")
+    parser.add_argument("--ray", action="store_true", help="time Ray in place of stook")
     parser.add_argument("--strategy", choices=["PACK", "SPREAD"], default="PACK")
     parser.add_argument("--seconds", type=float, default=4, help="how long each figure is sampled")
     args = parser.parse_args()
     run = (args.strategy, args.seconds)
-    with cluster(args.stook):
-        rates(create_each, remove_each, 1, args.strategy, 0)
+    with ray_cluster() if args.ray else stook_cluster(args.stook) as api:
+        one_by_one = (partial(create_each, api), partial(remove_each, api))
+        # The first waits until every node is there, and the second warms up.
+        remove_each(api, create_each(api, NODES, "STRICT_SPREAD", count=1))
+        rates(*one_by_one, 1, args.strategy, 0)
         result = {
             "cores": os.cpu_count(),
             "nodes": NODES,
             "strategy": args.strategy,
-            "latency": {size: latency(size, *run) for size in SIZES},
-            "rates": {size: rates(create_each, remove_each, size, *run) for size in SIZES},
-            "batch": {size: rates(create_batch, stook.remove_placement_groups, size, *run) for size in SIZES},
+            "latency": {size: latency(api, size, *run) for size in SIZES},
+            "rates": {size: rates(*one_by_one, size, *run) for size in SIZES},
         }
+        if not args.ray:
+            result["batch"] = {size: rates(create_batch, stook.remove_placement_groups, size, *run) for size in SIZES}
     print(json.dumps(result))
 
 

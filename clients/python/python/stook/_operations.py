@@ -70,6 +70,7 @@ def placement_groups(specs: Iterable[GroupSpec], *, wait: Seconds | None = None)
         except (TypeError, ValueError) as error:
             raise type(error)(f"group {index}: {error}") from None
 
+    asked = _placed.now()
     answers = yield from ask(session.connection.create_many(json.dumps(requests)))
     groups = [
         _adopt(session, answer["ok"], spec) for spec, answer in zip(specs, answers, strict=True) if "ok" in answer
@@ -79,7 +80,10 @@ def placement_groups(specs: Iterable[GroupSpec], *, wait: Seconds | None = None)
             if "error" in answer:
                 raise exception(answer["error"], f"group {index}: ")
         for group, answer in zip(groups, answers, strict=True):
-            if wait is not None and _answers.state(answer["ok"]) != "CREATED":
+            is_placed = _answers.state(answer["ok"]) == "CREATED"
+            if wait is None and is_placed:
+                session.placed.note_created(group.id, asked)
+            elif wait is not None and not is_placed:
                 yield from until_placed(group, deadline - time.monotonic())
     except GeneratorExit:
         raise
