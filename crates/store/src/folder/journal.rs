@@ -37,9 +37,10 @@ pub struct Journal {
     pub values: Values,
 }
 
-/// What a sector is part of. A new file's sectors are of lap 0.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// What a sector is part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Label {
+    /// The upper half is drawn for each new file, so that no other file passes for it. The lower counts from 0.
     lap: u64,
     /// The record's place in the file.
     start: u32,
@@ -55,11 +56,14 @@ impl Journal {
             io::ErrorKind::NotFound => damage("it is missing".into()),
             _ => error,
         })?;
+        // A server that was killed may have written its last record and not synced it.
+        file.sync_data()?;
+        // After a failed sync, Linux keeps in its cache what never reached the disk.
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
         let mut bytes = vec![0; FILE_BYTES];
         file.read_exact(&mut bytes)?;
         journal.values = records(&bytes, lap)?;
-        // A server that was killed may have written its last record and not synced it.
-        file.sync_data()?;
         Ok(Self { file: Some(file), lap, ..journal })
     }
 
@@ -87,17 +91,23 @@ impl Journal {
     pub fn end_lap(&mut self) -> io::Result<u64> {
         self.end = None;
         if self.file.is_none() {
-            let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&self.path)?;
-            // Block by block, or the kernel would cache it in larger pieces, which are slower to sync.
-            for start in (0..FILE_BYTES).step_by(BLOCK) {
-                let blanks = std::iter::repeat_n(&[][..], BLOCK / SECTOR);
-                file.write_all_at(&sectors(start, Label::default(), blanks), start as u64)?;
-            }
-            file.sync_all()?;
-            File::open(self.path.with_file_name("."))?.sync_all()?;
-            self.file = Some(file);
+            self.lap = uuid::Uuid::new_v4().as_u64_pair().0 >> 32 << 32;
+            // Half a file would only take the last room on a full disk.
+            self.file = Some(self.create().inspect_err(|_| _ = std::fs::remove_file(&self.path))?);
         }
         Ok(self.lap + 1)
+    }
+
+    fn create(&self) -> io::Result<File> {
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&self.path)?;
+        // Block by block, or the kernel would cache it in larger pieces, which are slower to sync.
+        for start in (0..FILE_BYTES).step_by(BLOCK) {
+            let blanks = std::iter::repeat_n(&[][..], BLOCK / SECTOR);
+            file.write_all_at(&sectors(start, Label { lap: self.lap, start: 0, length: 0 }, blanks), start as u64)?;
+        }
+        file.sync_all()?;
+        File::open(self.path.with_file_name("."))?.sync_all()?;
+        Ok(file)
     }
 
     pub fn begin_lap(&mut self, lap: u64) {
@@ -139,7 +149,10 @@ fn records(file: &[u8], lap: u64) -> io::Result<Values> {
             return Err(damage(format!("a checksum does not match at byte {place}")));
         }
         let label = Label { lap: rest.get_u64_le(), start: rest.get_u32_le(), length: rest.get_u32_le() };
-        if label.lap > lap { Err(damage("it is newer than the file beside it".into())) } else { Ok((label, rest)) }
+        if label.lap > lap || label.lap >> 32 != lap >> 32 {
+            return Err(damage("it does not belong to the file beside it".into()));
+        }
+        Ok((label, rest))
     });
     let mut sectors = sectors.collect::<io::Result<Vec<_>>>()?;
     sectors.retain(|(label, _)| label.lap == lap);

@@ -189,6 +189,12 @@ fn a_damaged_journal_is_not_taken_for_a_torn_one() {
     commit(&mut term, 6..=7);
     Image { redb: early.redb, ..Image::of(later.path()) }.assert_journal_is_refused();
 
+    drop(term);
+    let mut term = start(later.path()).unwrap();
+    commit(&mut term, 8..=9);
+    // One from before a clean stop.
+    Image { journal: killed.journal.clone(), ..Image::of(later.path()) }.assert_journal_is_refused();
+
     let without_redb = killed.folder();
     fs::remove_file(without_redb.path().join("stook.redb")).unwrap();
     assert!(refusal(start(without_redb.path())).contains("stook.redb is damaged (it is missing"));
