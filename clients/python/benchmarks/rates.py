@@ -56,7 +56,7 @@ def stook_cluster(binary: str) -> Iterator[ModuleType]:
 @contextlib.contextmanager
 def ray_cluster() -> Iterator[ModuleType]:
     # No task runs, so a worker process for each CPU would only be in the way.
-    os.environ["RAY_enable_worker_prestart"] = os.environ["RAY_prestart_worker_first_driver"] = "0"
+    os.environ.update({"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"})
     ray, nodes = importlib.import_module("ray"), importlib.import_module("ray.cluster_utils").Cluster()
     with contextlib.ExitStack() as stack:
         stack.callback(nodes.shutdown)

@@ -103,14 +103,22 @@ impl Groups for Api {
     }
 
     async fn check_groups(&self, request: Request<v1::CheckGroupsRequest>) -> Answer<v1::CheckGroupsResponse> {
-        let (caller, v1::CheckGroupsRequest { ids: mut placed }) = open(request);
-        at_most("ids", &placed, limits::BATCH_ITEMS)?;
-        let check = move |engine: &mut Engine| {
-            let find = |id: &str| engine.find_group(&caller, &GroupRef::Id(id.parse().ok()?)).ok();
-            placed.retain(|id| find(id).is_some_and(|group| group.state == GroupState::Created && !group.is_short()));
-            Ok(v1::CheckGroupsResponse { placed })
+        let (caller, v1::CheckGroupsRequest { ids }) = open(request);
+        at_most("ids", &ids, limits::BATCH_ITEMS)?;
+        let ids: Vec<GroupId> = ids.iter().filter_map(|id| id.parse().ok()).unique().collect();
+        let (mut ids, mut placed) = (ids.into_iter(), Vec::new());
+        let step = move |engine: &mut Engine| {
+            let began = Instant::now();
+            while began.elapsed() < STEP {
+                let Some(id) = ids.next() else { return Some(mem::take(&mut placed)) };
+                let found = engine.find_group(&caller, &GroupRef::Id(id));
+                if found.is_ok_and(|group| group.state == GroupState::Created && !group.is_short()) {
+                    placed.push(id.to_string());
+                }
+            }
+            None
         };
-        Ok(Response::new(self.call(check).await?))
+        Ok(Response::new(v1::CheckGroupsResponse { placed: self.term()?.steps(Lane::Calls, step).await? }))
     }
 
     async fn list_groups(&self, request: Request<v1::ListGroupsRequest>) -> Answer<v1::ListGroupsResponse> {

@@ -2,6 +2,7 @@
 //!
 //! The commit thread does that as a rule. But waking it, and being woken by it, takes as long as a fast disk's sync. So
 //! while commits are quick it lends the session to a lone caller, and watches that the caller's worker is not stuck.
+//! If it is, the other workers carry on, with all but a task that was next in line on that very worker.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -92,9 +93,9 @@ impl Outbox {
 
     /// For an async worker: commits if the session may be lent, and otherwise leaves it to the commit thread.
     pub fn commit_here(&self, feed: &Feed) {
-        let (mut state, runtime) = (self.state.lock(), Handle::current());
-        if state.can_commit() && state.watching && state.quick_at.is_some() && runtime.metrics().num_workers() > 1 {
-            state.borrower = Some(runtime);
+        let mut state = self.state.lock();
+        if state.can_commit() && state.watching && state.quick_at.is_some() {
+            state.borrower = Some(Handle::current());
             self.commit(&mut state, feed);
             state.borrower = None;
         }

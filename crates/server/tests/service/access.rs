@@ -117,6 +117,8 @@ async fn a_user_neither_touches_nor_sees_another_namespace() {
     }
     let checked = user.groups().check_groups(v1::CheckGroupsRequest { ids: vec![theirs.clone()] }).await;
     assert!(checked.unwrap().into_inner().placed.is_empty());
+    let checked = site.groups().check_groups(v1::CheckGroupsRequest { ids: vec![theirs.clone(); 2] }).await;
+    assert_eq!(checked.unwrap().into_inner().placed, [&*theirs]);
     let renewed = user.groups().renew_groups(v1::RenewGroupsRequest { ids: vec![theirs.clone()] }).await;
     assert_eq!(renewed.unwrap().into_inner().gone, [&*theirs]);
     let renewal = v1::RenewLeaseRequest { id: id.clone(), wait: None };

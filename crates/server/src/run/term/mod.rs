@@ -20,7 +20,7 @@ use anyhow::ensure;
 use parking_lot::{Mutex, MutexGuard};
 use stook_core::SearchJob;
 use stook_store::{Contents, Error, Fence, Location, Session};
-use tokio::sync::oneshot;
+use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -122,7 +122,8 @@ impl Term {
     fn attend(&self, is_alone: bool) {
         let lone_calls = if is_alone { CALM.min(self.lone_calls.load(Ordering::Relaxed) + 1) } else { 0 };
         self.lone_calls.store(lone_calls, Ordering::Relaxed);
-        match (lone_calls == CALM).then(|| self.machinery.try_lock()).flatten() {
+        let runs_here = lone_calls == CALM && Handle::current().metrics().num_workers() > 1;
+        match runs_here.then(|| self.machinery.try_lock()).flatten() {
             Some(machinery) => {
                 self.decide(machinery);
                 self.outbox.commit_here(&self.feed);
