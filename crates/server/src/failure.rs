@@ -87,7 +87,9 @@ fn classify(refusal: &Refusal) -> (Code, ErrorReason) {
         Refusal::StaleGeneration { .. } => (Code::FailedPrecondition, ErrorReason::StaleGeneration),
         Refusal::NoFreeBundle { .. } => (Code::FailedPrecondition, ErrorReason::NoFreeBundle),
         Refusal::BadUpdate(_) => (Code::InvalidArgument, ErrorReason::InvalidArgument),
-        Refusal::WouldDelay { .. } => (Code::FailedPrecondition, ErrorReason::WouldDelay),
+        Refusal::WouldDelay { .. } | Refusal::WouldOutstay { .. } => {
+            (Code::FailedPrecondition, ErrorReason::WouldDelay)
+        }
         Refusal::BeingEvicted(..) => (Code::FailedPrecondition, ErrorReason::BeingEvicted),
         Refusal::LeaseTooLarge { .. } => (Code::FailedPrecondition, ErrorReason::LeaseTooLarge),
     }

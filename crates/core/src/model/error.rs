@@ -89,6 +89,10 @@ pub enum Refusal {
     LeaseOverQuota { namespace: Name, resource: Resource, asked: Total, reserved: Total, claimed: Total, quota: Total },
     #[error("the {resource} that is left is guaranteed to other namespaces, and a lease cannot be evicted")]
     LeaseGuaranteed { resource: Resource },
+    #[error(
+        "the group cannot be evicted, and after a drain's deadline its {resource} is guaranteed to other namespaces"
+    )]
+    WouldOutstay { resource: Resource },
     #[error("group `{group}` has bundles 0 to {}, and no bundle {index}", count - 1)]
     NoSuchBundle { group: GroupName, index: u32, count: u32 },
     #[error("bundle {index} of group `{group}` is not placed")]

@@ -1,7 +1,7 @@
 //! Whether a namespace may have more: its own quota, and what is guaranteed to the others.
 
-use super::{Asker, Policy, Slivers, Threshold, shares::Tab};
-use crate::{Name, Refusal, Resource, Total, Totals};
+use super::{Asker, Held, Policy, Slivers, Threshold, shares::Tab};
+use crate::{Group, Name, Refusal, Resource, Time, Total, Totals};
 
 /// What the holds that bind an asker have claimed.
 #[derive(Debug, Clone, Default)]
@@ -146,14 +146,14 @@ impl Policy {
             let own = self.shares.guarantee(&asker.namespace).find(|(other, ..)| *other == resource);
             let (guaranteed, unfilled) = own.map_or((0, 0), |(_, most, tab)| (most.0, (most.0 - tab.firm.0).max(0)));
             let to_others = supply.scaled(supply.guaranteed).0 - guaranteed;
-            let spoilt =
-                |beside: Slivers| if *resource == Resource::Gpu { beside.plus(asker.slivers, 1).least().0 } else { 0 };
+            let spoilt = |beside: Slivers| beside.plus(asker.slivers, 1).least_of(resource).0;
             let own_slivers = self.shares.team(&asker.namespace).map(|team| team.slivers).unwrap_or_default();
             // Its own namespace's holders keep their part of the guarantee, as they do of the quota.
             if asked.0 + spoilt(own_slivers) + pledges.quota.get(resource).0 <= unfilled || to_others <= 0 {
                 return None;
             }
-            let kept_for_others = self.shares.unfilled(resource).0 - unfilled;
+            let kept_for_others =
+                self.shares.unfilled(resource).0 - (unfilled - own_slivers.least_of(resource).0).max(0);
             let (alone, with_all) = (spoilt(Slivers::default()), spoilt(self.shares.slivers));
             let gone = supply.outside.0 + self.shares.closing_before(asker.end, resource).0;
             let shortage = Shortage {
@@ -167,6 +167,20 @@ impl Policy {
             // Where the others' own firm work fills their guarantees, it is only room that lacks.
             (shortage.excess() > Total::ZERO && (kept_for_others > 0 || shortage.is_final())).then_some(shortage)
         })
+    }
+
+    /// A resource in which placed work that cannot be evicted would have guaranteed room, if it ended only then.
+    pub fn outstays_guarantees(&self, group: &Group, end: Time) -> Option<Resource> {
+        let (shares, namespace, firm) = (&self.shares, &group.spec.namespace, Held::by_group(group).firm);
+        let outstays = |resource: &&Resource| {
+            let mut own = shares.guarantee(namespace);
+            own.all(|(other, most, tab)| other != *resource || tab.firm > most)
+                && shares.unfilled(resource) > Total::ZERO
+                && shares.closing_before(end, resource)
+                    > shares.closing_before(group.known_end().unwrap_or(end), resource)
+                && shares.unguaranteed(resource, end) < Total::ZERO
+        };
+        firm.iter().map(|(resource, _)| resource).find(outstays).cloned()
     }
 
     /// The limit that the asker would pass even if nothing else ran.

@@ -249,13 +249,25 @@ impl Shares {
         self.supplies.get(resource).map(Cell::get).unwrap_or_default()
     }
 
-    /// What the guarantees exceed their namespaces' firm work by.
+    /// How much more work that cannot be evicted, and runs until `end`, may start beyond all guarantees.
+    pub fn unguaranteed(&self, resource: &Resource, end: Time) -> Total {
+        let Supply { capacity, firm, outside, .. } = self.supply(resource);
+        let gone = outside.0 + self.slivers.least_of(resource).0 + self.closing_before(end, resource).0;
+        Total(capacity.0 - firm.0 - gone - self.unfilled(resource).0)
+    }
+
+    /// What the guarantees exceed their namespaces' firm work by, with its slivers.
     pub fn unfilled(&self, resource: &Resource) -> Total {
         let Some(cell) = self.supplies.get(resource) else { return Total::ZERO };
         let supply = cell.get();
         supply.unfilled.unwrap_or_else(|| {
-            let unfilled =
-                |team: &Team| Some(supply.scaled(team.guarantee_of(resource)?).0 - team.tab(resource).firm.0);
+            let unfilled = |team: &Team| {
+                Some(
+                    supply.scaled(team.guarantee_of(resource)?).0
+                        - team.tab(resource).firm.0
+                        - team.slivers.least_of(resource).0,
+                )
+            };
             let sum = Total(self.teams.values().filter_map(unfilled).map(|unfilled| unfilled.max(0)).sum());
             cell.set(Supply { unfilled: Some(sum), ..supply });
             sum
@@ -364,8 +376,12 @@ impl Shares {
     pub fn recount(&mut self, namespace: &Name, before: &Held, after: &Held, now: Time) {
         self.admit(namespace, now);
         let team = self.teams.get_mut(namespace).expect("just admitted");
+        let had_slivers = team.slivers != Slivers::default();
         for slivers in [&mut self.slivers, &mut team.slivers] {
             *slivers = slivers.plus(after.slivers, 1).plus(before.slivers, -1);
+        }
+        if (had_slivers || team.slivers != Slivers::default()) && team.guarantee_of(&Resource::Gpu).is_some() {
+            change_supply(&mut self.supplies, &Resource::Gpu, |supply| supply.unfilled = None);
         }
         for (held, sign) in [(before, -1), (after, 1)] {
             for (resource, amount) in held.all.iter() {

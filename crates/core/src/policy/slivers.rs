@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Amount, Group, ONE, Total};
+use crate::{Amount, Group, ONE, Resource, Total};
 
 /// For each `k` from 1, the excess if a fraction counts as the `k`ths of a device that it keeps others from having.
 ///
@@ -30,8 +30,8 @@ impl Slivers {
         Self(std::array::from_fn(|k| self.0[k] + other.0[k] * times))
     }
 
-    /// The least GPU that is spoilt, however well they are packed.
-    pub fn least(self) -> Total {
-        Amount(self.0.into_iter().fold(0, i64::max)).into()
+    /// The least that is spoilt, however well they are packed. That is none of any resource but GPU.
+    pub fn least_of(self, resource: &Resource) -> Total {
+        Amount(if *resource == Resource::Gpu { self.0.into_iter().fold(0, i64::max) } else { 0 }).into()
     }
 }

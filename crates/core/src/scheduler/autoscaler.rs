@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Scheduler;
 use crate::{
-    Bundles, DemandView, EventKind, Forecast, Group, GroupId, Name, NodeBatch, Record, Strategy, Total, Totals,
+    Bundles, DemandView, EventKind, Forecast, Group, GroupId, Name, NodeBatch, Record, Strategy, Time, Total, Totals,
     forecast::{Allowances, Wanted, merged},
     placement::{Board, Demand, NodeSet, Room, Slot, When, World},
     policy::{Team, Threshold},
@@ -120,19 +120,25 @@ impl Scheduler {
         let (mut asks, mut own) = (self.firm_beyond_guarantees(), HashMap::<_, Totals>::new());
         for class in &firm {
             asks.add(&class.asks, 1);
-            own.entry(&class.key.namespace).or_default().add(&class.asks, class.members().len() as i128);
+            // One that cannot start will not fill its guarantee.
+            let is_never = class.never == Some((self.capacity_epoch, true));
+            if !is_never && self.policy.may_allow(&class.key.namespace, &class.asks, Threshold::ANYONE) {
+                own.entry(&class.key.namespace).or_default().add(&class.asks, class.members().len() as i128);
+            }
         }
         let (open, mut useful) = (world.now.open().clone(), NodeSet::default());
         for class in firm.iter().take(KINDS_HEEDED) {
             useful.insert_all(&world.placer(When::Now).useful(&class.key.demand, &open));
         }
         for (resource, _) in asks.iter().filter(|(resource, _)| shares.unfilled(resource) > Total::ZERO) {
-            let lent = shares.teams().map(|(_, team)| team.tab(resource)).map(|tab| tab.held.0 - tab.firm.0);
             let filled = own.iter().filter_map(|(namespace, asks)| {
                 let (_, most, tab) = shares.guarantee(namespace).find(|(other, ..)| *other == resource)?;
                 Some((most.0 - tab.firm.0).clamp(0, asks.get(resource).0))
             });
-            let mut left = shares.unfilled(resource).0 - lent.chain(filled).sum::<i128>();
+            let promised = self.claims.promises().map(|claim| claim.firm.get(resource).0).sum::<i128>();
+            let allowed = shares.unguaranteed(resource, Time::NEVER).0 - promised + filled.sum::<i128>();
+            let shown: Total = open.iter().map(|slot| world.now.room(slot).get(resource)).sum();
+            let mut left = shown.0 - allowed.max(0);
             let free = open.iter().map(|slot| (useful.contains(slot), world.now.room(slot).get(resource), slot));
             for (.., slot) in free.filter(|(_, amount, _)| amount.0 > 0).sorted_unstable() {
                 if left > 0 {

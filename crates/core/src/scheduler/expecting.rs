@@ -109,7 +109,12 @@ impl Scheduler {
             _ => *line.cursor.insert(head?),
         };
         let class = self.groups.wait(ticket.group).map(|wait| self.queue.class(wait.class));
-        let beyond_guarantee = !class.is_some_and(|class| self.policy.shares.guarantees(namespace, &class.asks));
+        let stays_within = |asks: &Totals| {
+            let mut guarantee = self.policy.shares.guarantee(namespace).filter(|(of, ..)| asks.get(of).0 > 0);
+            self.policy.shares.guarantees(namespace, asks)
+                && guarantee.all(|(resource, most, _)| line.books.tab(resource).held.0 + asks.get(resource).0 <= most.0)
+        };
+        let beyond_guarantee = !class.is_some_and(|class| stays_within(&class.asks));
         let precedence = Precedence { had: self.policy.had(&line.books, clock), since: line.since };
         Some(Reverse((Rank { beyond_guarantee, tier, precedence, ticket }, namespace.clone())))
     }
@@ -149,9 +154,14 @@ impl Scheduler {
         }
         // Whatever their namespaces have had, those that are planned first bind the rest.
         walk.planned += 1;
+        let planned = walk.review.planned_in(pool);
         let precedence = Some(Precedence { had: walk.planned, ..rank.precedence });
-        let turn =
-            Turn { precedence, peers: None, not_before: walk.last_starts.get(&class).copied().unwrap_or_default() };
+        let turn = Turn {
+            precedence,
+            peers: None,
+            beyond_guarantee: rank.beyond_guarantee,
+            not_before: walk.last_starts.get(&class).copied().unwrap_or_default(),
+        };
         if walk.review.claims.of(id).is_none() && !self.plan_member(&mut walk.review, id, pool, turn) {
             return None;
         }
@@ -164,7 +174,8 @@ impl Scheduler {
                 self.carry_forward(walk, claim.from);
                 rank.precedence.had = self.policy.had(&walk.lines[namespace].books, walk.clock);
                 if walk.fronts.peek().is_some_and(|Reverse((other, _))| *other < rank) {
-                    walk.review.withdraw(id, pool);
+                    walk.review.claims.remove(id);
+                    walk.review.take_back(pool, planned);
                     return Some(rank);
                 }
             }

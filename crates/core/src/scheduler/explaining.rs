@@ -154,8 +154,9 @@ impl Scheduler {
             let mut guarantee = shares.guarantee(&limits.name);
             limits.name != asker.namespace && guarantee.any(|(other, most, tab)| *other == resource && tab.held < most)
         };
-        let spoilt = shares.slivers.plus(asker.slivers, 1).least();
-        if !own && asked <= limit && lacks > spoilt.0 && !shares.limited().any(is_idle) {
+        let spoilt =
+            shares.slivers.plus(asker.slivers, 1).least_of(&resource).0 + shares.closing_before(asker.end, &resource).0;
+        if !own && asked <= limit && lacks > spoilt && !shares.limited().any(is_idle) {
             // The others use all of their guarantees, so it is room that lacks.
             return Vec::new();
         }

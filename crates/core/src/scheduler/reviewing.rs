@@ -13,7 +13,7 @@ use crate::{
     GroupId, Name, Time,
     placement::NodeSet,
     planning::{Claim, Pool, Purpose, Review, Turn},
-    policy::{Precedence, Rank, delay_of_a_further_hold},
+    policy::{Precedence, Rank, Ticket, Tier, delay_of_a_further_hold},
     state::{queue::ClassId, timers::Timer},
 };
 
@@ -52,8 +52,8 @@ struct Walk {
     cursor: Option<Rank>,
     /// The next members of the classes whose earlier ones are in the plan.
     followers: BTreeSet<Rank>,
-    /// The namespaces whose first group has been planned out of turn, or need not be.
-    led: HashSet<Name>,
+    /// For each namespace, how far a group to plan out of turn has been looked for, and how many may still be tried.
+    led: HashMap<Name, (Option<(Tier, Ticket)>, usize)>,
     steps: u64,
     /// Whether any group was due a place in the plan.
     contested: bool,
@@ -119,7 +119,7 @@ impl Scheduler {
             richest,
             cursor: None,
             followers: BTreeSet::new(),
-            led: HashSet::new(),
+            led: HashMap::new(),
             steps: (2 * self.queue.lines().len() + 10 * self.claims.promises().len()) as u64,
             contested: false,
         }
@@ -250,19 +250,25 @@ impl Scheduler {
     /// Small groups within a guarantee would else take all the places in the plan, and starve their own team's gang.
     fn plan_leader(&mut self, walk: &mut Walk, rank: Rank) {
         let Some(namespace) = self.group(rank.ticket.group).map(|group| group.spec.namespace.clone()) else { return };
-        if !walk.led.insert(namespace.clone()) {
-            return;
-        }
-        let ahead = self.queue.heads_of(&namespace, None).take_while(|(own, _)| *own < rank.among_its_own());
+        let (cursor, tries) = walk.led.get(&namespace).copied().unwrap_or((None, LEADERS_TRIED));
+        let ahead = self.queue.heads_of(&namespace, cursor).take_while(|(own, _)| *own < rank.among_its_own());
         let beyond = ahead.filter(|(_, id)| !self.policy.shares.guarantees(&namespace, &self.queue.class(*id).asks));
         let ranks = beyond.map(|((tier, ticket), id)| (id, Rank { beyond_guarantee: true, tier, ticket, ..rank }));
         let due = ranks.inspect(|_| self.meter.charge(10)).filter(|(id, rank)| self.is_due(walk, *id, *rank));
-        for (_, leader) in due.take(LEADERS_TRIED).collect_vec() {
+        let leaders = due.take(tries).collect_vec();
+        let mut left = tries - leaders.len();
+        for (class, leader) in leaders {
+            let pool = self.pool_of(class);
+            let planned = walk.review.planned_in(pool);
             self.plan_one(walk, leader);
             if walk.review.claims.of(leader.ticket.group).is_some() {
-                return;
+                left = 0;
+                break;
             }
+            // It takes its place in the plan when its own turn comes.
+            walk.review.take_back(pool, planned);
         }
+        walk.led.insert(namespace, (cursor.max(Some(rank.among_its_own())), left));
     }
 
     fn plan_one(&mut self, walk: &mut Walk, rank: Rank) {
@@ -305,6 +311,7 @@ impl Scheduler {
         if let Some(precedence) = turn.precedence {
             asker.rank.precedence = Precedence { since: asker.rank.precedence.since, ..precedence };
         }
+        asker.rank.beyond_guarantee |= turn.beyond_guarantee;
         let ripe_at = group.waiting_since() + self.settings.hold_after;
         let patience = self.policy.run_times.patience(self.settings.hold_limit, since.min(ripe_at), ripe_at, self.now);
         review.plan(self.planner(), &asker, (&demand, pool), &patience, turn)

@@ -44,6 +44,10 @@ impl Scheduler {
                 // What one namespace cannot evict limits the others only beside guarantees.
                 let everyone = guarantees && self.queue.any_over_allowance();
                 let limited = self.queue.any_over_allowance() && shares.limits(namespace).is_some();
+                if shares.limits(namespace).is_some_and(|limits| !limits.quota.0.is_empty()) {
+                    // They may have wanted those victims only for their quota.
+                    self.queue.wake_shielded_in(namespace);
+                }
                 if shares.has_guaranteed_room(namespace) {
                     self.wake_entitled(namespace);
                 }

@@ -55,6 +55,9 @@ impl Scheduler {
     fn allow_later_end(&self, before: &Group, wanted: &Group) -> Result<(), Refusal> {
         let Some((start, end)) = before.started_at.zip(before.known_end()) else { return Ok(()) };
         let gained = end..wanted.known_end().unwrap_or(Time::NEVER);
+        if let Some(resource) = self.policy.outstays_guarantees(before, gained.end) {
+            return Err(Refusal::WouldOutstay { resource });
+        }
         let was_passed = |holder: &Group| {
             let could_evict = wanted.spec.preemptible && holder.priority > wanted.priority;
             holder.id != before.id

@@ -366,6 +366,15 @@ impl Queue {
         }
     }
 
+    /// Wakes the namespace's classes that wait for any shield to fall.
+    pub fn wake_shielded_in(&mut self, namespace: &Name) {
+        let own = self.shielded.iter().map(|(_, id)| *id).filter(|id| self.class(*id).key.namespace == *namespace);
+        for id in own.collect::<Vec<_>>() {
+            self.park(id, Block::Arrangement, 0);
+            self.wake(id);
+        }
+    }
+
     pub fn next_shield(&self) -> Option<Time> {
         self.shielded.first().map(|(until, _)| *until).filter(|until| *until < Time::NEVER)
     }

@@ -276,3 +276,16 @@ fn jobs_count_on_nodes_that_are_yet_to_start() {
     rig.step(|s| s.announce_pending(vec![batch("big", "GPU=8", 2)]));
     assert_eq!(plan(&rig, &types), "");
 }
+
+#[test]
+fn neither_spare_bundles_nor_a_hopeless_owner_hide_an_idle_guarantee() {
+    let mut rig = Rig::new("a GPU=8; b GPU=8");
+    limit(&mut rig, "owner", "", "GPU=8");
+    rig.create(GroupSpec { min_bundles: Some(1), ..group("elastic", "GPU=8 x2") });
+    rig.add("shut-out", "GPU=8");
+    let types = [batch("big", "GPU=8", 100)];
+    assert_eq!(plan(&rig, &types), "1 big");
+    rig.create(GroupSpec { namespace: "owner".into(), ..group("mistyped", "GPU=8 no:such") });
+    rig.explain("mistyped");
+    assert_eq!(plan(&rig, &types), "1 big, 1 unmet");
+}

@@ -117,6 +117,19 @@ fn hundreds_of_equal_groups_all_get_a_start() {
     assert_eq!(scheduler.expected_start(ids[599]), Some(Time::from_secs(299 * HOUR)));
 }
 
+#[test]
+fn a_guarantee_puts_only_so_much_of_a_backlog_first() {
+    let mut rig = Rig::new("x GPU=8 CPU=8");
+    rig.create(limited("runs", "CPU=8", HOUR));
+    rig.limit("a", "", "GPU=4");
+    let of =
+        |name: &str| GroupSpec { namespace: name[..1].into(), preemptible: true, ..limited(name, "GPU=4 CPU=4", HOUR) };
+    ["a1", "a2", "a3", "a4", "b1"].into_iter().for_each(|name| _ = rig.create(of(name)));
+    assert_eq!([hours(&mut rig, "a1"), hours(&mut rig, "b1")], [Some(1.), Some(1.)]);
+    rig.until(HOUR);
+    assert_eq!(rig.states("a1 b1"), "created created");
+}
+
 proptest! {
     #![proptest_config(seeded(100))]
 

@@ -121,3 +121,16 @@ fn a_repair_that_waits_for_quota_wakes_when_work_elsewhere_ends() {
     rig.remove("other");
     assert_eq!(rig.states("broken"), "created");
 }
+
+#[test]
+fn a_group_that_waits_for_a_victims_quota_starts_when_other_quota_comes_free() {
+    let mut rig = Rig::new("a GPU=8 kind:a; b GPU=8 kind:a; c GPU=8 kind:c");
+    let quota = Quota::parse([("GPU", "16")]).unwrap();
+    rig.step(|s| s.set_namespace(Namespace { quota, min_runtime: secs(3600), ..Namespace::new("default".into()) }))
+        .unwrap();
+    rig.create(spot("shielded", "GPU=8 kind:a"));
+    rig.add("elsewhere", "GPU=8 kind:c");
+    rig.create(urgent("waits", "GPU=8 kind:a"));
+    rig.remove("elsewhere");
+    assert_eq!(rig.states("shielded waits"), "created created");
+}

@@ -418,8 +418,20 @@ fn work_that_outlives_a_drain_leaves_the_guarantees_their_room_without_it() {
     guarantee(&mut rig, "b", 8);
     rig.step(|s| s.drain_nodes(&["y".into()], Some(secs(1000)), &Name::new())).unwrap();
     rig.create(firm("a", "endless", "GPU=4"));
-    rig.create(GroupSpec { max_runtime: Some(secs(500)), ..firm("a", "short", "GPU=4") });
+    rig.create(GroupSpec { max_runtime: Some(secs(500)), ..firm("a", "short", "GPU=4 stook/node:x") });
     assert_eq!(rig.states("endless short"), "pending created");
+    assert_says(rig.explain("endless"), &["guaranteed to `b`"]);
+    let longer = rig.update("short", GroupUpdate { max_runtime: Some(None), ..GroupUpdate::default() });
+    assert!(matches!(longer, Err(Refusal::WouldOutstay { .. })));
     rig.step(|s| s.undrain_nodes(&["y".into()])).unwrap();
     assert_eq!(rig.states("endless"), "created");
+}
+
+#[test]
+fn fractions_within_a_guarantee_take_nothing_of_the_rest() {
+    let mut rig = Rig::new("x GPU=8");
+    guarantee(&mut rig, "b", 4);
+    repeat(&mut rig, 3, firm("b", "", "GPU=0.6"));
+    rig.create(firm("c", "rest", "GPU=4"));
+    assert_eq!(rig.states("rest"), "created");
 }

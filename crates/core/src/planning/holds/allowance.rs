@@ -9,7 +9,7 @@ use super::{
 use crate::{
     GroupId, Time, Total, Totals,
     planning::{Claim, Stay},
-    policy::{Cap, Held, Pledges, Shield, Shortage, Threshold},
+    policy::{Cap, Held, Shield, Shortage, Threshold},
 };
 
 /// Why a group is not allowed in time.
@@ -24,7 +24,10 @@ pub struct Denial {
 impl Horizon<'_> {
     /// When the asker is sure to be within its limits, if that is by `due`.
     pub fn allowed_by(&self, due: Time) -> Result<Time, Box<Denial>> {
-        let shortages = self.scene.excess(self.asker).unwrap_or_else(|short| vec![short]);
+        let shortages = self.scene.excess(self.asker).unwrap_or_else(|short| {
+            let pledges = self.scene.pledges(self.asker);
+            self.scene.policy.over_quota(self.asker, &pledges).chain([short]).collect()
+        });
         let known = self.made_up(&shortages);
         known.filter(|at| *at <= due).ok_or_else(|| self.denial(&shortages, known).into())
     }
@@ -68,9 +71,7 @@ impl Horizon<'_> {
 
     /// Whether the work that it would wait for on its nodes could be all that keeps it from being allowed.
     pub fn room_may_make_up(&self, denial: &Denial) -> bool {
-        !denial.shortage.is_own()
-            && denial.shortage.excess() <= denial.shortage.asked
-            && self.scene.policy.over_quota(self.asker, &Pledges::default()).next().is_none()
+        !denial.shortage.is_own() && denial.shortage.excess() <= denial.shortage.asked
     }
 
     /// The part of a hold that only replaces work which cannot be evicted either, and lies beyond its guarantee too.

@@ -23,7 +23,7 @@ use self::{
 };
 use super::{Claim, Claims, Planner, Scene, WhatIf};
 use crate::{
-    GroupId, Name, Resource, Time, Totals,
+    Name, Resource, Time, Totals,
     placement::{Demand, Fleet, When, World},
     policy::{Asker, Patience, Precedence},
 };
@@ -80,6 +80,8 @@ pub struct Turn<'a> {
     /// Of its namespace, if not the one by which the present holds bind.
     pub precedence: Option<Precedence>,
     pub peers: Option<Peers<'a>>,
+    /// Those ahead of it will have used up the guarantee.
+    pub beyond_guarantee: bool,
     /// The start of an equal group that is ahead of it.
     pub not_before: Time,
 }
@@ -124,14 +126,16 @@ impl Review {
     }
 
     pub fn has_planned(&self, pool: Option<Pool>) -> bool {
-        pool.is_some_and(|pool| self.pools.contains_key(&pool))
+        pool.is_some_and(|pool| self.planned_in(pool) > 0)
     }
 
-    /// Takes back the last group that was planned.
-    pub fn withdraw(&mut self, group: GroupId, pool: Pool) {
-        if !self.claims.is_promised(group) && self.claims.remove(group).is_some() {
-            self.pools.entry(pool).and_modify(|count| count.planned -= 1);
-        }
+    pub fn planned_in(&self, pool: Pool) -> u32 {
+        self.pools.get(&pool).map_or(0, |count| count.planned)
+    }
+
+    /// Frees the places that were taken since the pool had so many `planned`.
+    pub fn take_back(&mut self, pool: Pool, planned: u32) {
+        self.pools.entry(pool).and_modify(|count| count.planned = planned);
     }
 
     /// Plans the next group in the order. False if its equals need not ask.

@@ -510,6 +510,7 @@ impl Veil for Refusal {
             | GpuSuspect { node: _, device: _, problem: _ }
             | LeaseOverQuota { namespace: _, resource: _, asked: _, reserved: _, claimed: _, quota: _ }
             | LeaseGuaranteed { resource: _ }
+            | WouldOutstay { resource: _ }
             | LeaseTooLarge { place: _, resource: _, asked: _, left: _ } => {}
         }
     }
