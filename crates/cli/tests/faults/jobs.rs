@@ -229,6 +229,20 @@ fn a_work_folder_that_is_removed_is_made_again() {
 }
 
 #[test]
+fn a_keeper_that_nobody_can_reach_ends_its_jobs() {
+    let site = Site::new();
+    let (_server, mut agent) = (site.serve(""), worker(&site, "a", ""));
+    sh(&site, "--detach", "echo $$ >> pids; sleep 600").expect(0);
+    eventually("the job runs", || lines(&site, "pids").len() == 1);
+    fs::remove_file(site.path("a/keeper/keeper.sock")).unwrap();
+    fs::remove_file(site.path("a/keeper/keeper.lock")).unwrap();
+    kill(&mut agent);
+    let _agent = worker(&site, "a", "");
+    eventually("the first attempt is gone", || !is_alive(&lines(&site, "pids")[0]));
+    site.ok("group remove --mine");
+}
+
+#[test]
 fn a_new_cluster_gets_no_output_or_status_of_the_last_ones_jobs() {
     let site = Site::new();
     let mut server = site.serve("--agent --work-dir work");

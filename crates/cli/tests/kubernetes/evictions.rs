@@ -91,6 +91,19 @@ fn a_pod_group_gives_its_gang_a_priority() {
 }
 
 #[test]
+fn a_gang_whose_pod_group_cannot_be_read_is_not_evicted() {
+    let plane = plane!();
+    plane.define_pod_groups("scheduling.volcano.sh", "v1beta1");
+    let _stook = plane.serve(nodes(1));
+    let bound = json!({"spec": {"nodeName": nodes(1)[0]["metadata"]["name"]}});
+    plane.add([pod("low", 8).with(bound).noted(json!({"scheduling.k8s.io/group-name": "gone"}))]);
+    plane.add([pod("high", 8).with(plane.priority(9, "PreemptLowerPriority"))]);
+    plane.await_told("high", "reserved by");
+    pause();
+    assert_eq!(plane.leaving(), [""; 0]);
+}
+
+#[test]
 fn a_gang_evicts_pods_of_its_own_kind_from_which_it_must_keep_apart() {
     let plane = plane!();
     let _stook = plane.serve(nodes(2));

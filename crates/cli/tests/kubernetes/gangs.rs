@@ -153,6 +153,19 @@ fn a_new_run_under_an_old_name_is_a_whole_gang_again() {
 }
 
 #[test]
+fn a_pod_is_replaced_after_another_job_of_its_gang_has_succeeded() {
+    let plane = plane!();
+    let _stook = plane.serve(nodes(1));
+    let of = |job: &str, index| member("g", index, 3, 1).with(owned_by(job));
+    plane.add([of("first", 0), of("second", 1), of("second", 2)]);
+    plane.await_bound("g", 3);
+    plane.set_phase("g-0", "Succeeded");
+    plane.remove("g-2");
+    plane.add([of("second", 2).with(named("again"))]);
+    plane.await_bound("again", 1);
+}
+
+#[test]
 fn many_further_pods_take_all_the_room_that_there_is() {
     let plane = plane!();
     plane.add((0..100).map(|index| member("g", index, 2, 1)));

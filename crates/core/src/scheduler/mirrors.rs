@@ -85,8 +85,11 @@ impl Scheduler {
     pub fn mirror_group(&mut self, id: Option<GroupId>, mirror: Mirror) -> Result<Arc<Group>, Refusal> {
         let Mirror { key, spec, nodes, extends, may_evict, leaving, held_back, age, run_time } = mirror;
         let slots = nodes.iter().map(|node| self.slot_of(node)).collect::<Result<Vec<_>, _>>()?;
+        let allowed = self.policy.allow_priority(&spec.namespace, spec.priority);
+        // A gang's priority can be raised while it runs, and its further pods must not evict by that.
+        let may_evict = may_evict && allowed.is_ok();
         if slots.is_empty() {
-            self.policy.allow_priority(&spec.namespace, spec.priority)?;
+            allowed?;
         }
         let before = id.and_then(|id| self.live_group(id).ok()).cloned();
         let mut group = match &before {

@@ -152,3 +152,13 @@ fn a_mirror_does_not_start_on_room_that_is_held_for_another() {
     rig.step(|core| core.advance(Time::from_secs(90)));
     assert_eq!(put(&mut rig, None, mirror(group("small", "GPU=1"), "")).state, GroupState::Pending);
 }
+
+#[test]
+fn a_priority_raised_past_its_limit_evicts_nobody() {
+    let mut rig = Rig::new("a GPU=8; b GPU=8");
+    rig.step(|core| core.set_namespace(Namespace { max_priority: Some(0), ..Namespace::new("default".into()) }))
+        .unwrap();
+    let other = put(&mut rig, None, mirror(group("other", "GPU=8"), "b"));
+    put(&mut rig, None, Mirror { extends: true, ..mirror(urgent("raised", "GPU=8 x2"), "a") });
+    assert_eq!(now(&rig, &other).notice, None);
+}

@@ -124,6 +124,10 @@ impl Controller {
                 })
             }
         };
+        if fault.is_some() {
+            // What cannot be read may be what protects it.
+            terms.preemptible = Some(false);
+        }
         let is_sized = terms.size.is_some();
         let current = members.iter().filter(|entry| entry.is_alive() || entry.host().is_some());
         for entry in current.dedup_by(|a, b| a.pod.terms == b.pod.terms) {
@@ -227,7 +231,10 @@ fn finished<'a>(members: &[&'a Entry], alive: &[&Entry]) -> Vec<&'a Entry> {
         let began = alive.iter().filter(|entry| entry.is_bound()).map(|entry| entry.pod.created_at).min();
         ended.retain(|Entry { pod, .. }| {
             let ran_with_others = began.is_some_and(|began| pod.bound_at.is_none_or(|at| at >= began));
-            (alive.is_empty() || owners.contains(&pod.owner)) && (pod.phase == Phase::Succeeded || ran_with_others)
+            let ran_beside = began.zip(pod.bound_at).is_some_and(|(began, at)| at >= began);
+            ran_beside
+                || (alive.is_empty() || owners.contains(&pod.owner))
+                    && (pod.phase == Phase::Succeeded || ran_with_others)
         });
     }
     ended

@@ -67,7 +67,9 @@ pub(crate) fn run(work_dir: &Path, cgroups: &CgroupChoice) -> io::Result<()> {
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     let (child_ended, _told_to_end) =
         (catch(&poll, &[SIGCHLD], CHILD_ENDED)?, catch(&poll, &[SIGINT, SIGTERM], TOLD_TO_END)?);
-    let mut keeper = Keeper { poll, listener, child_ended, tasks, agent: None, had_agent: false, leaving: false };
+    let socket = fs::metadata(SOCKET)?.ino();
+    let mut keeper =
+        Keeper { poll, listener, socket, child_ended, tasks, agent: None, had_agent: false, leaving: false };
     keeper.serve()?;
     keeper.tasks.close();
     Ok(())
@@ -75,6 +77,11 @@ pub(crate) fn run(work_dir: &Path, cgroups: &CgroupChoice) -> io::Result<()> {
 
 fn folder_is_removed() -> bool {
     fs::exists(SOCKET).is_ok_and(|exists| !exists)
+}
+
+/// Another keeper may have made a socket of its own since the folder was emptied.
+fn is_unreachable(socket: u64) -> bool {
+    fs::metadata(SOCKET).map_or_else(|_| folder_is_removed(), |found| found.ino() != socket)
 }
 
 /// A socket that becomes readable with each of these signals.
@@ -92,6 +99,8 @@ fn catch(poll: &Poll, signals: &[i32], token: Token) -> io::Result<UnixStream> {
 struct Keeper {
     poll: Poll,
     listener: UnixListener,
+    /// The inode of the listener's file.
+    socket: u64,
     child_ended: UnixStream,
     tasks: Tasks,
     agent: Option<Agent>,
@@ -136,10 +145,10 @@ impl Keeper {
                     measure_at = now + MEASURE_EVERY;
                     self.tasks.measure();
                 }
-                // Nobody could reach this keeper again, and the next agent gives its tasks' room to others.
-                if self.agent.is_none() && !self.leaving && folder_is_removed() {
-                    self.leave(Duration::ZERO);
-                }
+            }
+            // Nobody could reach this keeper again, and the next agent gives its tasks' room to others.
+            if self.agent.is_none() && !self.leaving && is_unreachable(self.socket) {
+                self.leave(Duration::ZERO);
             }
             // If the disk is full, the ends are safe only for as long as this process stays.
             let recorded = self.tasks.journal.flush().is_ok();
