@@ -68,8 +68,11 @@ impl Scheduler {
         let mut group = Group::clone(self.groups.group(id));
         if way.afresh {
             self.release(&group, RevocationCause::HardwareLost, |_| true);
+            let extending_from = group.extending_from;
             group.vacate(|_| true);
             self.store(group.clone());
+            // The way is for the bundles that it had. Added ones go on waiting.
+            group.extending_from = extending_from;
         }
         self.sync_nodes();
         let mut wanted = group.wanted();

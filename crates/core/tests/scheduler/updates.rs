@@ -161,3 +161,17 @@ fn a_size_beyond_the_whole_quota_is_never() {
     assert_eq!(rig.explain("g").verdict, Verdict::Never);
     assert_says(rig.explain("g"), &["needs 16 in all", "Raise the quota"]);
 }
+
+#[test]
+fn a_broken_group_that_waits_to_grow_moves_with_the_bundles_that_it_had() {
+    let mut rig = Rig::new("a1 GPU=8 rack:a; a2 GPU=8 rack:a");
+    let layout = Layout { within: Some("rack".into()), ..Layout::default() };
+    rig.create(GroupSpec { layout, ..group("g", "GPU=8 x2") });
+    rig.update("g", GroupUpdate { count: Some(3), ..GroupUpdate::default() }).unwrap();
+    rig.fail("a2");
+    ["b1", "b2"].into_iter().for_each(|name| rig.report(node(name, "GPU=8 rack:b")));
+    rig.until(600);
+    assert_eq!((rig.states("g"), rig.seats("g")), ("created".into(), "b1 b2 -".into()));
+    rig.report(node("b3", "GPU=8 rack:b"));
+    assert_eq!(rig.seats("g"), "b1 b2 b3");
+}
